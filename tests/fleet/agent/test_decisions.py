@@ -9,7 +9,7 @@ from shoal.fleet.agent import progress, repairs
 from shoal.fleet.agent.credential import renewal_time
 from shoal.fleet.agent.intent import scaled_elsewhere
 from shoal.fleet.agent.manifests import Ref
-from shoal.fleet.agent.nodes import node_of
+from shoal.fleet.agent.nodes import node_of, pod_of
 from shoal.fleet.agent.objects import SHARE
 from shoal.fleet.agent.record import accept
 from shoal.fleet.agent.tenancy import objection
@@ -140,3 +140,10 @@ def test_a_bad_flag_gets_one_line():
         2,
         "shoal: --heartbeat must be from 100ms to 10m, not '0s'\n",
     )
+
+
+@pytest.mark.parametrize("cpu", ["1e1002", "1" + "0" * 32 + "1"])
+def test_a_pod_whose_requests_cannot_be_read_counts_as_a_pod_and_no_more(cpu):
+    spec = {"nodeName": "n", "containers": [{"resources": {"requests": {"cpu": cpu}}}]}
+    pod = pod_of(Meta("huge", "shop"), json.dumps({"spec": spec}).encode())
+    assert (pod.node, pod.requests) == ("n", {"pods": 1000})

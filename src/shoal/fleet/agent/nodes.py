@@ -1,11 +1,13 @@
 """A member's nodes and pods, reduced to what the hub needs: zones, room, and pods that no node takes."""
 
+import logging
 from collections.abc import Callable
 from datetime import datetime
 from functools import lru_cache
 
 import msgspec
 
+from shoal.errors import InputError
 from shoal.fleet import names
 from shoal.fleet.agent.store import Raw, Store
 from shoal.fleet.cluster import MAX_POD_RANGES, Room
@@ -15,6 +17,8 @@ from shoal.fleet.services.ranges import merged
 from shoal.kube.client import Client, Query
 from shoal.kube.resources import PODS, Meta, Resource
 from shoal.runtime.kinds import Struct
+
+log = logging.getLogger(__name__)
 
 _NODES = Resource("", "v1", "nodes", "Node", namespaced=False)
 _PASSING_TAINTS = ("node.kubernetes.io/", "node.cloudprovider.kubernetes.io/")
@@ -92,7 +96,13 @@ def node_of(meta: Meta, raw: Raw, old: Node | None = None) -> Node:
 
 def pod_of(meta: Meta, raw: Raw, old: Pod | None = None) -> Pod:
     pod = msgspec.json.decode(raw, type=_Pod)
-    requests = _shared(tuple(requests_of(pod.spec).items()))
+    try:
+        asked = requests_of(pod.spec)
+    except InputError as error:
+        # Kubernetes takes quantities of any size, from anyone who may make a pod. No node runs such a one.
+        log.warning("ignoring the requests of the pod %s: %s", meta.key, str(error)[:200])
+        asked = requests_of(PodSpec())
+    requests = _shared(tuple(asked.items()))
     for condition in () if pod.spec.node_name else pod.status.conditions or ():
         if (condition.type, condition.status, condition.reason) == ("PodScheduled", "False", "Unschedulable"):
             return Pod("", requests, _part_of(meta), condition.last_transition_time)
