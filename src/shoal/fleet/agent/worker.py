@@ -2,7 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
+from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import Any
 
 from shoal.errors import InputError, first_error
@@ -17,11 +18,13 @@ from shoal.kube.resources import PODS
 from shoal.kube.watch import check_watchable
 from shoal.runtime.logs import set_up_logging
 from shoal.runtime.preflight import preflight
+from shoal.runtime.settings import Settings
 from shoal.runtime.supervised import on_stop_signal, run_supervised
 
 log = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 5.0
+_LISTING_SECONDS = 1.0
 _JOIN = 'Run "shoal fleet join" for this member'
 
 
@@ -63,9 +66,10 @@ class Agent:
 
     async def _serve(self, member: Member, credential: Credential | None) -> None:
         if credential is None:
-            if self._keeper.store.synced:
-                self._say(f"waiting: {WHERE} does not exist. {_JOIN}")
-            return await self._pause(None)
+            if not self._keeper.store.synced:
+                return await self._pause(None, _LISTING_SECONDS)
+            self._say(f"waiting: {WHERE} does not exist. {_JOIN}")
+            return await self._pause(None, None)
         try:
             hub = self._keeper.config(credential)
         except (InputError, CredentialError) as error:
@@ -86,16 +90,20 @@ class Agent:
         finally:
             self._session, member.wake = None, lambda name: None
 
-    async def _pause(self, credential: Credential | None) -> None:
+    async def _pause(self, credential: Credential | None, most: float | None = _RETRY_SECONDS) -> None:
         waits = [
             asyncio.create_task(self._keeper.replaced(credential)),
             asyncio.create_task(self._stopping.wait()),
         ]
         try:
-            await asyncio.wait(waits, timeout=_RETRY_SECONDS, return_when="FIRST_COMPLETED")
+            async with _probes(self._flags.replica, self._why_waiting):
+                await asyncio.wait(waits, timeout=most, return_when="FIRST_COMPLETED")
         finally:
             for task in waits:
                 task.cancel()
+
+    def _why_waiting(self) -> str:
+        return str(self._keeper.store.reflector.problem or self._said)
 
     def _say(self, problem: str) -> None:
         if problem != self._said:
@@ -103,12 +111,26 @@ class Agent:
         self._said = problem
 
 
+def _probes(settings: Settings, problem: Callable[[], str]) -> AbstractAsyncContextManager[object]:
+    """For when no session serves them. A restart would not end the wait, so it is healthy, and never ready."""
+    if settings.listen is None:
+        return nullcontext()
+    from prometheus_client import REGISTRY
+
+    from shoal.net.probes import probe_routes
+    from shoal.net.server import Server
+
+    return Server(probe_routes(REGISTRY, lambda: problem() or "starting"), *settings.listen)
+
+
 async def _run(flags: Flags, restarted: bool) -> int:
     settings = flags.replica
     set_up_logging(settings.log_format, settings.log_level, settings.identity)
     config = load_config(settings.kubeconfig, settings.context, names.AGENT_NAMESPACE)
     async with Client(config, user_agent=f"shoal/{OPERATOR} ({settings.identity})") as client:
-        await preflight(lambda: check_watchable(client, Query(PODS)), restarted, lambda problem: None)
+        problems = [""]
+        async with _probes(settings, lambda: problems[-1]):
+            await preflight(lambda: check_watchable(client, Query(PODS)), restarted, problems.append)
         agent = Agent(flags, client)
         on_stop_signal(agent.stop)
         await agent.run()
