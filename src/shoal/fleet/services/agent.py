@@ -1,7 +1,7 @@
 """The agent's part: it exports, imports and checks. Until anything is exported, it only keeps two watches."""
 
 import asyncio
-from contextlib import suppress
+import logging
 
 import msgspec
 
@@ -18,6 +18,8 @@ from shoal.fleet.services.watched import Watched
 from shoal.kube.client import Client
 from shoal.kube.errors import KubeError
 from shoal.sharding.gate import Gate
+
+log = logging.getLogger(__name__)
 
 _TICK = 0.25
 _IDLE_TICK = 1.0
@@ -107,9 +109,15 @@ class Services:
         )
 
     async def _keep_locating(self) -> None:
+        name, said = self._watched.cluster, ""
         while True:
-            # The heartbeat says why the hub cannot be read.
-            with suppress(KubeError, msgspec.ValidationError):
-                cluster = msgspec.convert(await self._hub.get(CLUSTERS, self._watched.cluster), Cluster)
-                self._importer.home = location_of(cluster)
+            try:
+                cluster = msgspec.convert(await self._hub.get(CLUSTERS, name), Cluster)
+                self._importer.home, said = location_of(cluster), ""
+            except KubeError:
+                pass  # The heartbeat says why the hub cannot be read.
+            except msgspec.ValidationError as error:
+                if str(error) != said:
+                    log.warning("cannot read the Cluster %s, which imports need: %s; retrying", name, error)
+                said = str(error)
             await asyncio.sleep(self._poll if self._importer.home else _LEAST_POLL)

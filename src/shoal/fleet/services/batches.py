@@ -59,10 +59,11 @@ class Batches:
             self._failures.pop(key, None)
         except Exception as error:
             count, said = self._failures.get(key, (0, ""))
+            cause = str(error) or type(error).__name__
             # A conflict only means that a watch is behind, unless it lasts.
-            if str(error) != said and (count > 2 or not isinstance(error, Conflict)):
-                said, bug = str(error), not isinstance(error, ShoalError)
-                log.warning("cannot %s %s, retrying: %s", self._doing, key, error, exc_info=bug)
+            if cause != said and (count > 2 or not isinstance(error, Conflict)):
+                said, bug = cause, not isinstance(error, ShoalError)
+                log.warning("cannot %s %s, retrying: %s", self._doing, key, cause, exc_info=bug)
             self._failures[key] = count + 1, said
             again = backoff(count + 1, self._pause, _LONGEST_RETRY)
         self._running -= 1
