@@ -23,6 +23,7 @@ from shoal.kube.selectors import labels_text
 from shoal.kube.tls import TlsMaterial, certificates_in, tls_context
 from shoal.manifests.crds import GENERATED
 from shoal.names import DNS_LABEL
+from shoal.sharding.buckets import LABEL_PREFIX
 
 MEMBER = "fleet.shoal.dev/member"
 """On a Cluster: the UID of its member's kube-system namespace, which no other cluster shares."""
@@ -256,7 +257,7 @@ def _remembered(held: Json | None) -> _Joined:
 
 def _credential(data: Mapping[str, str], cluster: Json, through: str) -> Json:
     labels = cluster["metadata"].get("labels") or {}
-    labels = {key: value for key, value in labels.items() if not key.startswith("bucket.shoal.dev/")}
+    labels = {key: value for key, value in labels.items() if not key.startswith(LABEL_PREFIX)}
     spec = cluster["spec"]
     joined = _Joined(1, labels, spec.get("elastic", []), through, spec.get("podRanges", []))
     return {

@@ -11,8 +11,8 @@ import msgspec
 from shoal.errors import InputError
 from shoal.fleet import names
 from shoal.fleet.admin.joining import token as request_token
+from shoal.fleet.admin.roles import SECRETS
 from shoal.fleet.agent.manifests import dig
-from shoal.fleet.agent.reconciler import SECRETS
 from shoal.fleet.agent.store import Raw, Store
 from shoal.kube.client import Client, Query
 from shoal.kube.credentials import Credentials, Grant, Sources, bearer

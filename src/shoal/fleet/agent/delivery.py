@@ -8,10 +8,11 @@ from time import monotonic
 
 import msgspec
 
+from shoal.fleet.admin.roles import NAMESPACES
 from shoal.fleet.agent import intent as intents
 from shoal.fleet.agent import sharing
 from shoal.fleet.agent.manifests import Identity, Ref
-from shoal.fleet.agent.member import NAMESPACES, Member
+from shoal.fleet.agent.member import Member
 from shoal.fleet.agent.objects import Live, field_manager
 from shoal.fleet.agent.progress import Failure
 from shoal.fleet.agent.record import Record

@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from shoal.fleet.admin.roles import NAMESPACES
 from shoal.fleet.agent.nodes import Nodes
 from shoal.fleet.agent.objects import Objects
 from shoal.fleet.agent.records import Records
@@ -14,10 +15,8 @@ from shoal.fleet.agent.rendering import target_of
 from shoal.fleet.agent.store import Raw, Store
 from shoal.kube.client import Client, Query
 from shoal.kube.errors import KubeError
-from shoal.kube.resources import Meta, Resource
-
-NAMESPACES = Resource("", "v1", "namespaces", "Namespace", namespaced=False)
-_AUTOSCALERS = Resource("autoscaling", "v2", "horizontalpodautoscalers", "HorizontalPodAutoscaler", True)
+from shoal.kube.resources import Meta
+from shoal.topology.hpa import HPAS
 
 
 def _target(meta: Meta, raw: Raw, old: str | None) -> str:
@@ -36,7 +35,7 @@ class Member:
         self.nodes = Nodes(client, self._wake_part)
         self.autoscaled: Counter[str] = Counter()
         """The parts that any autoscaler scales, the fleet's or not."""
-        autoscalers = Store(client, Query(_AUTOSCALERS), _target, self._autoscaler_changed)
+        autoscalers = Store(client, Query(HPAS), _target, self._autoscaler_changed)
         self.namespaces = Store(
             client, Query(NAMESPACES, metadata_only=True), lambda meta, *_: meta.uid, self._namespace_changed
         )

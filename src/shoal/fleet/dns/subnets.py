@@ -2,7 +2,6 @@
 
 import csv
 import ipaddress
-import re
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -10,11 +9,11 @@ from typing import NamedTuple
 
 from shoal.errors import InputError
 from shoal.kube.documents import decode_text
+from shoal.names import LABEL_VALUE
 
 Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 
 MAX_FILE_BYTES = 8 << 20
-_PLACE = re.compile(r"[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?", re.ASCII)
 _COLUMNS = ("subnet", "region", "zone")
 _FORM = "write SUBNET REGION or SUBNET REGION ZONE, like 10.1.0.0/16 eu eu-a"
 
@@ -145,7 +144,7 @@ def _entries(rows: Iterable[tuple[str, list[str]]]) -> dict[Network, Place]:
         if len(names) not in (1, 2) or not any(names):
             raise InputError(f"{where}: {_FORM}")
         for name in filter(None, names):
-            if not _PLACE.fullmatch(name):
+            if not LABEL_VALUE.fullmatch(name):
                 raise InputError(
                     f"{where}: {name[:80]!r} cannot be a region or a zone, which are label values"
                 )

@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterable, Set
 import msgspec
 
 from shoal.fleet import names
+from shoal.fleet.admin.roles import SECRETS
 from shoal.fleet.assignment import SecretCopy
 from shoal.kube.errors import Invalid, NotFound
-from shoal.kube.resources import Json, Meta, Resource
+from shoal.kube.resources import Json, Meta
 from shoal.runtime.context import Context
 
-SECRETS = Resource("", "v1", "secrets", "Secret", namespaced=True)
 _MANAGER = "shoal-fleet.secrets"
 
 

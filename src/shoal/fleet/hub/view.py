@@ -12,10 +12,11 @@ from msgspec.structs import replace
 
 from shoal.errors import InputError
 from shoal.fleet import names
+from shoal.fleet.admin.roles import SECRETS
 from shoal.fleet.cluster import Cluster, ClusterStatus
 from shoal.fleet.hub.ledger import Ledger
 from shoal.fleet.hub.pulse import Pulse, Verdict
-from shoal.fleet.hub.secrets import SECRETS, SecretVersions
+from shoal.fleet.hub.secrets import SecretVersions
 from shoal.fleet.scheduling.sites import Site, site_of
 from shoal.kube.client import Client, Query
 from shoal.kube.errors import KubeError

@@ -13,6 +13,7 @@ from shoal.fleet.packaging.remarks import remarks_on
 from shoal.fleet.parts import is_part
 from shoal.kube.resources import Json
 from shoal.report.words import some
+from shoal.sharding.buckets import LABEL_PREFIX
 from shoal.sharding.identity import check_name
 
 APPLIED = "fleet.shoal.dev/applied"
@@ -159,9 +160,7 @@ def _build(
     metadata: Json = {"name": name} | ({"namespace": namespace} if namespace else {})
     for key in ("labels", "annotations"):
         values = (given.obj["metadata"].get(key) if given else None) or {}
-        if kept := {
-            k: v for k, v in values.items() if k != APPLIED and not k.startswith("bucket.shoal.dev/")
-        }:
+        if kept := {k: v for k, v in values.items() if k != APPLIED and not k.startswith(LABEL_PREFIX)}:
             metadata[key] = kept
     workload = (given.obj if given else {"apiVersion": names.API_VERSION, "kind": "Workload"}) | {
         "metadata": metadata,

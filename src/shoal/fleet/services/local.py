@@ -1,6 +1,5 @@
 """A member's ServiceExports, Services, EndpointSlices and ServiceImports, reduced to what matters here."""
 
-import re
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
@@ -9,13 +8,13 @@ import msgspec
 
 from shoal.fleet.agent.store import Raw
 from shoal.fleet.services import names
-from shoal.fleet.services.kinds import WORD, Family, Port, Properties
+from shoal.fleet.services.kinds import Family, Port, Properties
 from shoal.fleet.services.standard import ServiceExport, ServiceExportSpec
 from shoal.kube.resources import Json, Meta
+from shoal.names import LABEL_VALUE
 from shoal.runtime.kinds import Condition, Object, Struct
 
 _USUAL_AFFINITY = 10800
-_ZONE = re.compile(WORD)
 _FAMILIES: dict[str, Family] = {"IPv4": "IPv4", "IPv6": "IPv6"}
 
 
@@ -206,7 +205,7 @@ def _ports(ports: list[_Port] | None) -> tuple[Port, ...]:
 
 def _pod(endpoint: _Endpoint) -> Pod:
     ready = endpoint.conditions is None or endpoint.conditions.ready is not False
-    zone = endpoint.zone if _ZONE.fullmatch(endpoint.zone) else ""
+    zone = endpoint.zone if LABEL_VALUE.fullmatch(endpoint.zone) else ""
     return Pod(endpoint.addresses[0], endpoint.hostname, zone, ready, endpoint.node_name, endpoint.hints)
 
 

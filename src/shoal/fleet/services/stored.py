@@ -9,7 +9,6 @@ from shoal.fleet.agent.store import Raw
 from shoal.fleet.agent.tenancy import is_reserved
 from shoal.fleet.names import cluster_of
 from shoal.fleet.services.kinds import (
-    LABEL,
     ChunkSpec,
     EndpointChunk,
     Export,
@@ -22,8 +21,9 @@ from shoal.fleet.services.kinds import (
 )
 from shoal.fleet.services.names import SHARED_NAMESPACE
 from shoal.kube.resources import Json, Meta
+from shoal.names import DNS_LABEL
 
-_SERVICE = re.compile(rf"{LABEL}\.{LABEL}")
+_SERVICE = re.compile(rf"{DNS_LABEL.pattern}\.{DNS_LABEL.pattern}")
 
 Findings = Mapping[str, Finding]
 """By service."""
