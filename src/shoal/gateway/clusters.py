@@ -25,6 +25,7 @@ ANSWER_SECONDS = 70.0
 MAX_ANSWER_BYTES = 64 << 20
 """For one object, or anything else that is read whole."""
 _MAX_IDLE = 128
+_READS = ("GET", "HEAD")
 
 
 class Answer(NamedTuple):
@@ -84,11 +85,11 @@ class Cluster:
                 if pooled and method == "GET" and not isinstance(error, TimeoutError):
                     pooled = None
                     continue
-                raise self.unavailable(error, written=method not in ("GET", "HEAD")) from None
+                raise self.unavailable(error, written=method not in _READS) from None
             if self._problem:
                 log.info("cluster %s answers again", self.name)
                 self._problem = ""
-            return Exchange(self, peer, head, bodiless=method == "HEAD")
+            return Exchange(self, peer, head, method)
 
     async def call(self, method: str, url: bytes, headers: Headers, body: bytes = b"") -> Answer:
         with await self.open(method, url, headers, body) as exchange:
@@ -139,10 +140,12 @@ class Cluster:
 class Exchange:
     """An answer whose body is still arriving."""
 
-    def __init__(self, cluster: Cluster, peer: Peer, head: Head, bodiless: bool) -> None:
+    def __init__(self, cluster: Cluster, peer: Peer, head: Head, method: str) -> None:
+        bodiless = method == "HEAD"
         self.cluster = cluster
         self.peer = peer
         self.head = head
+        self._written = method not in _READS
         self._ended = bodiless
         self._reusable = head.keep_alive and not bodiless and head.status != 101
         self._closed = False
@@ -155,7 +158,7 @@ class Exchange:
             async with asyncio.timeout(patience):
                 data = await self.peer.read()
         except OSError as error:
-            raise self.cluster.unavailable(error) from None
+            raise self.cluster.unavailable(error, self._written) from None
         self._ended = not data
         return data
 

@@ -82,9 +82,8 @@ class MergedWatch:
         try:
             now = await self._merge.current_version(cluster)
         except Refusal as refusal:
-            if (
-                refusal.code == 403
-            ):  # The caller may watch but not list. If it may not watch, it hears so next.
+            # The caller may watch but not list. If it may not watch, it hears so next.
+            if refusal.code == 403:
                 return
             raise
         if 0 < now < version:
