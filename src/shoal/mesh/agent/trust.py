@@ -6,7 +6,7 @@ from functools import cached_property
 from shoal.errors import InputError
 from shoal.kube.kubeconfig import Config
 from shoal.kube.pem_files import PemFiles
-from shoal.kube.tls import TlsMaterial, tls_context
+from shoal.kube.tls import TlsMaterial, certificates_in, tls_context
 from shoal.mesh.agent.settings import Settings
 from shoal.net.listening import load_certificate, server_tls
 from shoal.net.nameless import nameless_file
@@ -24,12 +24,8 @@ class Trust:
     def context(self) -> ssl.SSLContext:
         """Made on first use, since the system's authorities take memory."""
         context = tls_context(TlsMaterial(insecure=self._insecure))
-        credential = self._config.credentials.ready()
-        cluster = (
-            credential.context.get_ca_certs(binary_form=True) if credential and credential.context else []
-        )
-        if cluster:
-            context.load_verify_locations(cadata=b"".join(cluster))
+        if cluster := certificates_in(self._config.credentials.authority or b""):
+            context.load_verify_locations(cadata=cluster.decode())
         if self._extra:
             with nameless_file(self._extra) as path:
                 context.load_verify_locations(path)
