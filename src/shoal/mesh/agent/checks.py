@@ -77,16 +77,17 @@ class Checks:
         settings, metrics = self._state.settings, self._state.metrics
         loop = asyncio.get_running_loop()
         while True:
+            cause = ""
             try:
                 request = self._others.get(name) or await self._with_credential(name)
                 result = await probe(request, max(settings.timeout, _TIMEOUT))
             except CredentialError as error:
-                log.debug("%s: %s", name, error)
+                cause = f": {error}"  # For the log alone, since anyone may read a result at /alive.
                 result = Result(error="there is no credential for the API server")
             if not result.own_fault:
                 before = metrics.results.get(name, "ok")
                 if (now := metrics.record(name, result)) != before:
-                    log.log(logging.INFO if now == "ok" else logging.WARNING, "%s: %s", name, now)
+                    log.log(logging.INFO if now == "ok" else logging.WARNING, "%s: %s%s", name, now, cause)
             left = settings.interval - (loop.time() - phase) % settings.interval
             await asyncio.sleep(left + 0.002)  # Timers are in whole milliseconds, and must not end early.
 

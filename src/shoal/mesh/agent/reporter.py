@@ -66,11 +66,13 @@ class Reporter:
 
     async def _send_to(self, url: Url, sealed: bytes, tallies: list[Tally]) -> None:
         async with asyncio.TaskGroup() as tasks:
+            problems = []
             if self._problems.get(url) != "" or self._sequence % _LOOK_UP_EVERY == 0:
                 # While DNS fails or is slow, the last addresses serve.
                 lookup = tasks.create_task(self._look_up(url))
                 await asyncio.wait([lookup], timeout=_PATIENCE if url in self._addresses else None)
-            problems = ["cannot resolve the name"]
+                if url not in self._addresses:
+                    problems = [f"cannot resolve the name: {await lookup}"]
             for family in self._addresses.get(url, []):
                 problems = await asyncio.gather(*(self._post(url, each, sealed, tallies) for each in family))
                 if not all(problems):
@@ -83,10 +85,16 @@ class Reporter:
             )
         self._problems[url] = problem
 
-    async def _look_up(self, url: Url) -> None:
-        with suppress(OSError):
+    async def _look_up(self, url: Url) -> str:
+        """What went wrong, if anything."""
+        try:
             async with asyncio.timeout(_TIMEOUT):
                 self._addresses[url] = _by_family(await resolve(url.address.host))
+        except TimeoutError:
+            return f"DNS did not answer in {_TIMEOUT:g} s"
+        except OSError as error:
+            return error.strerror or repr(error)
+        return ""
 
     @asynccontextmanager
     async def _turn(self, url: Url, address: str) -> AsyncIterator[None]:
