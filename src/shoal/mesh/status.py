@@ -12,6 +12,7 @@ from shoal.kube.client import Client
 from shoal.kube.resources import PODS, Json
 from shoal.mesh import summary
 from shoal.mesh.verdict import Verdict
+from shoal.net.fetch import http_url
 from shoal.report.text import printable
 from shoal.report.words import count
 
@@ -87,14 +88,14 @@ def render(status: Status) -> str:
 
 def collector_url(text: str) -> URL:
     """`HOST:PORT` means HTTP."""
-    try:
-        url = URL(text if "://" in text else f"http://{text}")
-    except ValueError:
-        url = URL()
     if "@" in text.split("://")[-1].partition("/")[0]:
         raise InputError("--collector: the URL may not hold a user or a password")
-    if url.scheme not in ("http", "https") or not url.host or any(c.isspace() for c in text):
-        raise InputError(f"--collector: {text!r} is not a URL: write it like http://127.0.0.1:{PORT}")
+    try:
+        url = http_url(text, f"/{_PATH}")
+    except InputError:
+        raise InputError(
+            f"--collector: {text!r} is not a URL: write it like http://127.0.0.1:{PORT}"
+        ) from None
     # A link to a page of the heat map will do, and so will the verdict's own.
     return url.with_path(url.raw_path.removesuffix(_PATH).rstrip("/"), encoded=True)
 

@@ -4,6 +4,8 @@ from enum import StrEnum
 
 import msgspec
 
+from shoal.report.words import count
+
 
 class Place(msgspec.Struct, frozen=True):
     """Where a Node is. A label that it lacks is the empty string."""
@@ -84,9 +86,8 @@ class Fault(msgspec.Struct, frozen=True, rename="camel"):
             Symptom.MTU: "large probes stalled where small ones pass",
             Symptom.SLOW: "round trips slow",
         }[self.symptom]
-        paths = f"{self.paths} path{'s' * (self.paths != 1)}"
-        agents = f"{self.reporters} agent{'s' * (self.reporters != 1)}"
-        return f"{self.failed} of {self.probes} {what}, on {paths}, seen by {agents}"
+        paths, agents = count(self.paths, "path"), count(self.reporters, "agent")
+        return f"{self.failed:,} of {self.probes:,} {what}, on {paths}, seen by {agents}"
 
 
 class Link(msgspec.Struct, frozen=True, rename="camel"):
