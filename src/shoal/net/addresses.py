@@ -13,3 +13,8 @@ def parse_listen(flag: str, text: str) -> tuple[str, int]:
             f"{flag}: {text!r} is not an address: write it like 8080, 127.0.0.1:8080 or 0.0.0.0:8080"
         )
     return match[1] or match[2] or "127.0.0.1", int(match[3])
+
+
+def host_port(host: str, port: int) -> str:
+    """`HOST:PORT` or `[IPV6]:PORT`."""
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"

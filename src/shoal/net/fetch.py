@@ -1,6 +1,7 @@
 """One bounded request to a URL that a user gave. No error repeats the URL, which may hold a password."""
 
 import asyncio
+import os
 import ssl
 from collections.abc import Mapping
 
@@ -8,15 +9,18 @@ import aiohttp
 from yarl import URL
 
 from shoal.errors import InputError, ShoalError
+from shoal.net.addresses import host_port
+from shoal.net.probe import describe
 
 
 def http_url(text: str, path: str, example: str = "http://127.0.0.1:2381") -> URL:
     """The URL, ending in `path` whether or not it did. `HOST:PORT` means HTTP."""
     try:
         url = URL(text if "://" in text else f"http://{text}")
+        host = url.host  # Decoded only now, which may fail.
     except ValueError:
-        url = URL()
-    if url.scheme not in ("http", "https") or not url.host or any(c.isspace() for c in text):
+        url, host = URL(), None
+    if url.scheme not in ("http", "https") or not host or any(c.isspace() for c in text):
         raise InputError(f"that is not a URL: write it like {example}")
     return url.with_path(url.raw_path.rstrip("/").removesuffix(path) + path, encoded=True).with_query(
         url.query
@@ -49,11 +53,20 @@ async def fetch(
                     raise ShoalError(f"its answer is over {limit >> 20} MiB" + (advice and f": {advice}"))
     except TimeoutError:
         raise ShoalError(f"no answer in {timeout:g} s") from None
-    except aiohttp.ClientSSLError:
-        raise ShoalError(f"no trusted TLS connection to {url.host}:{url.port}") from None
-    except aiohttp.ClientConnectorError:
-        raise ShoalError(f"cannot connect to {url.host}:{url.port}") from None
+    except aiohttp.ClientConnectorError as error:
+        raise ShoalError(_not_connected(error)) from None
     except (aiohttp.ClientError, ValueError) as error:
         # Their messages hold the URL.
         raise ShoalError(f"the request failed ({type(error).__name__})") from None
     return reply.status, bytes(body)
+
+
+def _not_connected(error: aiohttp.ClientConnectorError) -> str:
+    address, cause = host_port(error.host, error.port or 0), error.__cause__
+    if not isinstance(cause, OSError) or isinstance(cause, ConnectionRefusedError):
+        return f"cannot connect to {address}"
+    if isinstance(cause, ssl.SSLError):
+        return f"no trusted TLS connection to {address}: {describe(cause)}"
+    if cause.errno and cause.errno > 0:
+        cause = OSError(cause.errno, os.strerror(cause.errno))  # asyncio says only that the call failed.
+    return f"cannot connect to {address}: {describe(cause)}"

@@ -5,6 +5,7 @@ import ssl
 from collections.abc import Callable
 
 from shoal.errors import ShoalError
+from shoal.net.addresses import host_port
 from shoal.net.nameless import nameless_file
 
 
@@ -41,4 +42,6 @@ async def listen(
         )
     except OSError as error:
         cause = (error.strerror or str(error)).rpartition(": ")[2]
-        raise ShoalError(f"cannot listen on {host}:{port}: {cause}") from None
+    except UnicodeError:
+        cause = "that is not a host's name"
+    raise ShoalError(f"cannot listen on {host_port(host, port)}: {cause}")

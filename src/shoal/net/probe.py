@@ -82,7 +82,7 @@ async def probe(request: Request, timeout: float) -> Result:
         result.timed_out = isinstance(error, TimeoutError)
         result.refused = isinstance(error, ConnectionRefusedError)
         result.oversized = error.errno == errno.EMSGSIZE
-        result.error = f"no answer within {timeout:g} s" if limit.expired() else _describe(error)
+        result.error = f"no answer within {timeout:g} s" if limit.expired() else describe(error)
         exhausted = error.errno in _EXHAUSTED and not isinstance(error, ssl.SSLError)
         result.own_fault = exhausted or lag.total() > timeout / 4
     finally:
@@ -91,7 +91,8 @@ async def probe(request: Request, timeout: float) -> Result:
     return result
 
 
-def _describe(error: OSError) -> str:
+def describe(error: OSError) -> str:
+    """Why a connection failed, in a few words."""
     if isinstance(error, ssl.SSLCertVerificationError):
         return f"the certificate is not trusted: {error.verify_message}"
     if isinstance(error, ssl.SSLError):
