@@ -13,6 +13,7 @@ _WIDTH = 100
 _MOST_TARGETS = 4
 _CAUSES = {
     "Planned": "",
+    "Detour": "around a broken link",
     "BuiltIn": "many slices",
     "NoBuiltInFits": "many slices, no mode fits",
     "NoGain": "hints would not help",

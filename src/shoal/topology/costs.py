@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from shoal.topology.kind import Topology, TopologyStatus
-from shoal.topology.places import Costs
+from shoal.topology.places import MOST_COST, Costs
 
 # A round trip can round to 0 ms, but leaving a zone is never free unless someone says so.
 LEAST_MEASURED = 0.01
@@ -23,7 +23,7 @@ def costs_of(topology: Topology | None, now: datetime) -> Costs:
     zones.update({(each.target, each.source): each.cost for each in topology.spec.costs})
     zones.update({(each.source, each.target): each.cost for each in topology.spec.costs})
     regions = {zone.name: zone.region for zone in topology.spec.zones if zone.region}
-    return Costs(zones, _broken(status), regions)
+    return Costs({pair: min(cost, MOST_COST) for pair, cost in zones.items()}, _broken(status), regions)
 
 
 def _broken(status: TopologyStatus) -> frozenset[tuple[str, str]]:

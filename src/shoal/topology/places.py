@@ -10,6 +10,8 @@ ACROSS_REGIONS = 10.0
 # Inside a zone, as fractions of the cheapest way out of one.
 ACROSS_NODES = 0.05
 ACROSS_SUBZONES = 0.1
+MOST_COST = 1e12
+"""A dearer way counts as this dear. A brief can hold no more."""
 
 
 class Place(NamedTuple):

@@ -11,13 +11,13 @@ import msgspec
 
 from shoal.routing.pooling import MAX_NODES, pooled
 from shoal.routing.situation import Situation
-from shoal.topology.places import Costs, Place
+from shoal.topology.places import MOST_COST, Costs, Place
 
 BRIEF = "routing.shoal.dev/brief"
 MAX_LENGTH = 128 << 10
 """Half of what Kubernetes allows for all of an object's annotations."""
 
-_Amount = Annotated[float, msgspec.Meta(ge=0, le=1e12)]
+_Amount = Annotated[float, msgspec.Meta(ge=0, le=MOST_COST)]
 
 
 class Brief(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
