@@ -2,13 +2,13 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from time import monotonic
 
 import msgspec
 
-from shoal.errors import ShoalError
+from shoal.errors import ShoalError, first_error
 from shoal.kube.client import Client, Query
 from shoal.kube.errors import Conflict, NotFound
 from shoal.kube.resources import EVENTS, LEASES, Json, Resource
@@ -70,30 +70,39 @@ async def _members(client: Client) -> dict[tuple[str, str], Lease]:
 
 
 async def _delete(client: Client, query: Query) -> int:
-    async def delete(metadata: Json) -> None:
-        async with turns:
-            with suppress(NotFound):
-                await client.delete(query.resource, metadata["name"], metadata.get("namespace"))
+    async def delete(obj: Json) -> None:
+        await client.delete(query.resource, obj["metadata"]["name"], obj["metadata"].get("namespace"))
 
-    turns = asyncio.Semaphore(_AT_ONCE)
     found = await client.list(query.resource, query.namespace, labels=query.labels, fields=query.fields)
-    await asyncio.gather(*(delete(obj["metadata"]) for obj in found))
+    await _for_each(found, delete)
     return len(found)
 
 
 async def _clean(client: Client, resource: Resource, change: _Change) -> int:
-    async def clean(obj: Json) -> None:
-        async with turns:
-            with suppress(NotFound):
-                await _clean_one(client, resource, obj, change)
-
-    turns, count = asyncio.Semaphore(_AT_ONCE), 0
+    count = 0
     async for page in client.pages(Query(resource)):
         objects = (msgspec.json.decode(item) for item in page.items or ())
         touched = [obj for obj in objects if change(obj) or _disown(obj)]
-        await asyncio.gather(*map(clean, touched))
+        await _for_each(touched, lambda obj: _clean_one(client, resource, obj, change))
         count += len(touched)
     return count
+
+
+async def _for_each(objects: Iterable[Json], write: Callable[[Json], Awaitable[None]]) -> None:
+    """A few at a time. An object that is gone is done, and any other failure stops them all."""
+    waiting = iter(objects)
+
+    async def work() -> None:
+        for obj in waiting:
+            with suppress(NotFound):
+                await write(obj)
+
+    try:
+        async with asyncio.TaskGroup() as group:
+            for _ in range(_AT_ONCE):
+                group.create_task(work())
+    except ExceptionGroup as errors:
+        raise first_error(errors) from None
 
 
 async def _clean_one(client: Client, resource: Resource, obj: Json, change: _Change) -> None:

@@ -5,7 +5,7 @@ from contextlib import suppress
 import msgspec
 
 from shoal.kube.client import MERGE_PATCH, Client
-from shoal.kube.errors import Conflict, NotFound
+from shoal.kube.errors import Conflict, NotFound, read_answer
 from shoal.kube.resources import Json, Resource
 from shoal.routing.controller.hinting import briefing, is_sealed
 from shoal.routing.inputs.reading import SERVICES, SLICES
@@ -18,8 +18,7 @@ async def merge(client: Client, resource: Resource, obj: Json, patch: Json) -> J
     url = f"{resource.path(namespace, name)}?fieldManager={OPERATOR}"
     body = msgspec.json.encode(patch)
     answer = await client.call("patch", f"{resource} {name}", url, body, content_type=MERGE_PATCH)
-    stored: Json = msgspec.json.decode(answer)
-    return stored
+    return read_answer(f"patch {resource} {name}", answer)
 
 
 async def set_mode(client: Client, service: Json, mark: Marked | None) -> None:
