@@ -33,7 +33,7 @@ class _Replica(Replica):
 
     @property
     def problem(self) -> str:
-        """Without the Nodes nothing is planned."""
+        """Without the Nodes nothing is planned, and without their changes the plans go stale."""
         return self.explain(self.inputs.problem) if self.inputs.problem else super().problem
 
 

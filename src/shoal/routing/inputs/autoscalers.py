@@ -1,13 +1,17 @@
 """Finds the HPAs behind a Service: those whose scale target makes pods that the Service selects."""
 
 import asyncio
+import logging
 from collections.abc import Callable, Mapping, Sequence
 
 from shoal.errors import ShoalError
 from shoal.kube.client import Query
+from shoal.kube.errors import UnknownResource
 from shoal.kube.resources import STATEFUL_SETS, Resource
 from shoal.routing.inputs.feeds import Feed, Feeds
 from shoal.topology.hpa import HPAS, Autoscaler, Kind, read_autoscaler, read_pod_labels
+
+log = logging.getLogger(__name__)
 
 DEPLOYMENTS = Resource("apps", "v1", "deployments", "Deployment", namespaced=True)
 _BUILT_IN = {Kind(each.api_version, each.kind): each for each in (DEPLOYMENTS, STATEFUL_SETS)}
@@ -32,7 +36,9 @@ class Autoscalers:
         self._indexes: dict[str, dict[tuple[str, str], set[str]]] = {}
 
     async def open(self, patience: float | None = None) -> None:
-        await asyncio.gather(*(self._feeds.open(feed, patience) for feed in self._hpas.values()))
+        async with asyncio.TaskGroup() as group:
+            for feed in self._hpas.values():
+                group.create_task(self._feeds.open(feed, patience))
         await self.open_workloads(patience)
 
     async def open_workloads(self, patience: float | None) -> None:
@@ -40,7 +46,9 @@ class Autoscalers:
             scope, kind = key = self._unopened.pop()
             try:
                 resource = _BUILT_IN.get(kind) or await self._feeds.client.discovery.for_kind(*kind)
-            except ShoalError:
+            except ShoalError as error:
+                level = logging.DEBUG if isinstance(error, UnknownResource) else logging.WARNING
+                log.log(level, "ignoring the HPAs that scale a %r for now: %s", kind.kind, error)
                 self._unresolved.add(key)
                 continue
             if kind not in _BUILT_IN and "scale" not in resource.subresources:

@@ -39,6 +39,13 @@ class Feed(Generic[T]):
         """Set once the server has listed the objects, or has said that it will not."""
         self._read = read
         self._changed = changed
+        self._watch: Watch | None = None
+
+    @property
+    def stuck(self) -> KubeError | None:
+        """Why the rows, though listed, will not change until someone steps in."""
+        problem = self._watch.problem if self._watch else None
+        return None if problem is None or problem.passing else problem
 
     @property
     def trouble(self) -> str:
@@ -47,7 +54,9 @@ class Feed(Generic[T]):
             return f"listing {self.query.resource} is forbidden"
         if isinstance(self.problem, NotFound):
             return f"the cluster has no {self.query.resource}"
-        return "" if self.answered.is_set() else f"{self.query.resource} could not be listed"
+        if self.answered.is_set():
+            return ""
+        return f"{self.query.resource} could not be listed ({self.problem or 'no answer yet'})"
 
     async def load(self, client: Client) -> str | None:
         """The list's version. After a failure that may pass, the rows stay as they were."""
@@ -79,8 +88,10 @@ class Feed(Generic[T]):
                     log.log(level, "%s; retrying", self.problem)
             else:
                 failures = 1
+                self._watch = Watch(client, self.query, version)
                 with suppress(Gone):
-                    await Watch(client, self.query, version).run(self._handle)
+                    await self._watch.run(self._handle)
+                self._watch = None
             await asyncio.sleep(backoff(failures, 0.2, _LONGEST_RETRY))
 
     def _handle(self, change: str, meta: Meta, raw: msgspec.Raw) -> None:

@@ -118,15 +118,13 @@ class Board:
         )
 
     def inputs_changed(self, namespace: str, name: str) -> None:
-        """An empty `namespace` or `name` means all."""
-        if namespace and name:
-            keys = [key for key in (f"{namespace}/{name}",) if key in self._entries]
-        else:
-            keys = [key for key in self._entries if not namespace or key.startswith(f"{namespace}/")]
-        for key in keys:
-            self._entries[key].stale.set()
-            if not name:
-                self._entries[key].wake()  # A client's own Node may have moved.
+        """With no name, of every Service."""
+        if not name:
+            for entry in self._entries.values():
+                entry.stale.set()
+                entry.wake()  # A client's own Node may have moved.
+        elif named := self._entries.get(f"{namespace}/{name}"):
+            named.stale.set()
 
     def _service_changed(self, key: str) -> None:
         if entry := self._entries.get(key):
@@ -176,7 +174,9 @@ class Board:
         except Exception as error:
             complete = False
             self._metrics.plan_failures.inc()
-            log.warning("cannot read the demand for %s: %r; using the last known, if any", key, error)
+            slow = isinstance(error, TimeoutError)
+            cause = f"its client pods were not listed in {_INPUT_SECONDS:g} s" if slow else repr(error)
+            log.warning("cannot read the demand for %s: %s; using the last known, if any", key, cause)
         try:
             return await self._solve(service, slices, entry.situation), complete
         except Exception as error:

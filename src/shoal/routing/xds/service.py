@@ -9,6 +9,7 @@ from typing import Any
 from shoal.errors import ShoalError, first_error
 from shoal.kube.client import Client
 from shoal.kube.kubeconfig import Config
+from shoal.net.addresses import host_port
 from shoal.net.probes import probe_routes
 from shoal.net.server import Server, allow_most_connections
 from shoal.process.signals import told_to_stop
@@ -66,7 +67,7 @@ class XdsServer:
             log.info("serving xDS on %s", address)
             log.info(
                 "serving /metrics, /healthz and /readyz on %s",
-                _address(self._settings.metrics_listen[0], http.port),
+                host_port(self._settings.metrics_listen[0], http.port),
             )
             work = [self._inputs.run(self._board.inputs_changed), self._await_inputs()]
             work += [reflector.run() for reflector in self._board.catalog.reflectors]
@@ -92,7 +93,9 @@ class XdsServer:
             return "this replica is stopping"
         if not self._board.catalog.listed:
             return self._board.catalog.problem or "listing Services and EndpointSlices"
-        return "" if self._inputs_synced else "listing Nodes and the planner's other inputs"
+        if not self._inputs_synced:
+            return str(self._inputs.problem or "listing Nodes and the planner's other inputs")
+        return ""
 
 
 async def serve(config: Config, settings: Settings, inputs: InputSettings, tls: Tls | None) -> None:
@@ -120,7 +123,7 @@ def _backlog(max_streams: int) -> dict[str, int]:
 
 
 def _bind(server: Any, host: str, port: int, tls: Tls | None) -> str:
-    address = _address(host, port)
+    address = host_port(host, port)
     try:
         # gRPC does not say why it cannot bind, so try it here first.
         family, _, _, _, where = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
@@ -135,8 +138,4 @@ def _bind(server: Any, host: str, port: int, tls: Tls | None) -> str:
         log.warning(
             "without --tls-cert and --client-ca, whoever reaches %s can read pods' addresses", address
         )
-    return _address(host, port)
-
-
-def _address(host: str, port: int) -> str:
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+    return host_port(host, port)
