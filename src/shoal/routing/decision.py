@@ -1,12 +1,12 @@
 """How one Service should be routed, and why."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from shoal.routing.policy import OPERATOR, SYSTEM_NAMESPACES, Marked, marked, own_policy
-from shoal.routing.situation import Endpoint, Situation
+from shoal.routing.situation import Situation
 from shoal.sharding.records import OPERATOR_LABEL
 from shoal.topology import builtin
 from shoal.topology.hints import plan_hints
@@ -39,11 +39,11 @@ class Decision:
 
 def decide(service: Mapping[str, Any], situation: Situation, data_plane_ignores_hints: str = "") -> Decision:
     """`data_plane_ignores_hints` says why hints have no effect in this cluster, if they have none."""
-    if decision := leave_alone(service, situation):
+    if decision := _leave_alone(service, situation):
         return decision
     slices = Counter(each.family for each in situation.slices)
     problems = {f: each for f in sorted(slices) if (each := situation.problem(f)).endpoints}
-    family = min(problems, default="")
+    family = situation.family
     problem = problems.get(family)
     if data_plane_ignores_hints:
         reason = f"Hints have no effect in this cluster: {data_plane_ignores_hints.rstrip('.')}."
@@ -66,7 +66,7 @@ def decide(service: Mapping[str, Any], situation: Situation, data_plane_ignores_
     return _hints(problem, plan_hints(problem, present_hints(situation, family)))
 
 
-def leave_alone(service: Mapping[str, Any], situation: Situation) -> Decision | None:
+def _leave_alone(service: Mapping[str, Any], situation: Situation) -> Decision | None:
     metadata, spec = service["metadata"], service.get("spec") or {}
     policy = own_policy(service)
     own = (metadata.get("labels") or {}).get(OPERATOR_LABEL) == OPERATOR
@@ -92,13 +92,8 @@ def leave_alone(service: Mapping[str, Any], situation: Situation) -> Decision | 
 
 
 def present_hints(situation: Situation, family: str) -> list[Group]:
-    endpoints = (e for each in situation.slices if each.family == family for e in each.endpoints)
-    return groups_of(endpoints, situation.wishes.prefer_node)
-
-
-def groups_of(endpoints: Iterable[Endpoint], by_node: bool) -> list[Group]:
-    """The hints that the ready ones carry now, in the places that the planner is told of."""
-    ready = {e.address: e for e in endpoints if e.ready}.values()
+    """The hints that the ready endpoints carry now, in the places that the planner is told of."""
+    ready, by_node = situation.ready(family), situation.wishes.prefer_node
     counts = Counter((e.place if by_node else e.place._replace(node=""), e.zones, e.nodes) for e in ready)
     return sorted(Group(place, zones, count, nodes) for (place, zones, nodes), count in counts.items())
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from shoal.routing.decision import Mode, decide, groups_of
+from shoal.routing.decision import Mode, decide, present_hints
 from shoal.routing.inputs.data_plane import DataPlane, Follows
 from shoal.routing.inputs.demand import by_zone
 from shoal.routing.situation import DemandSource, Situation
@@ -86,9 +86,7 @@ def explain(
 ) -> Explanation:
     """`by_node` is the same situation with demand by node, which today's node hints are judged against."""
     decision = decide(service, situation, plane.ignores_hints)
-    family = min(
-        (each.family for each in situation.slices if any(e.ready for e in each.endpoints)), default=""
-    )
+    family = situation.family
     problem, notes = situation.problem(family), [*situation.notes, *situation.readings]
     today = plan = without_policy = saved = None
     if _has_figures(service, problem):
@@ -132,16 +130,13 @@ def _has_figures(service: Mapping[str, Any], problem: Problem) -> bool:
 
 
 def _today(situation: Situation, family: str, followed: bool) -> Routing:
-    endpoints = (e for each in situation.slices if each.family == family for e in each.endpoints)
     problem = situation.problem(family)
-    return _routing(
-        problem, follow(problem, groups_of(endpoints, situation.wishes.prefer_node) if followed else ())
-    )
+    return _routing(problem, follow(problem, present_hints(situation, family) if followed else ()))
 
 
 def _about_todays_hints(situation: Situation, family: str, followed: bool) -> list[str]:
-    ready = {e.address: e for s in situation.slices if s.family == family for e in s.endpoints if e.ready}
-    hinted = sum(bool(each.zones) for each in ready.values())
+    ready = situation.ready(family)
+    hinted = sum(bool(each.zones) for each in ready)
     if hinted and not followed:
         return ["Its endpoints carry hints, but the data plane does not follow them."]
     if 0 < hinted < len(ready):

@@ -1,7 +1,7 @@
 """Everything that one Service's plan depends on, as plain data."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
@@ -76,6 +76,17 @@ class Situation:
     traffic: float | None = field(default=None, compare=False)
     """The measured total, unrounded, in the query's unit."""
 
+    @property
+    def family(self) -> str:
+        """The address family that decisions and figures speak of: the first with a ready endpoint, if any."""
+        return min((each.family for each in self.slices if any(e.ready for e in each.endpoints)), default="")
+
+    def ready(self, family: str) -> Collection[Endpoint]:
+        """Each once, though it can be in two slices while it moves between them."""
+        return {
+            e.address: e for s in self.slices if s.family == family for e in s.endpoints if e.ready
+        }.values()
+
     def problem(self, family: str) -> Problem:
         """For hints, which can tell apart only the nodes that they name."""
         if family not in self._problems:
@@ -87,11 +98,10 @@ class Situation:
         return {}
 
     def _problem(self, family: str) -> Problem:
-        # While it moves between slices an endpoint can be in two.
-        ready = {e.address: e for s in self.slices if s.family == family for e in s.endpoints if e.ready}
-        places, demand = Counter(e.place for e in ready.values()), self.demand
+        ready = self.ready(family)
+        places, demand = Counter(e.place for e in ready), self.demand
         if self.wishes.prefer_node:
-            demand = pooled(demand, places, {node for e in ready.values() for node in e.nodes})
+            demand = pooled(demand, places, {node for e in ready for node in e.nodes})
         else:
             places = Counter(Place(*place[:3]) for place in places.elements())
         return Problem(demand, places, self.costs, self.limit)

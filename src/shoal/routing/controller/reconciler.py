@@ -149,6 +149,5 @@ def _last_limit(memory: _Memory, slices: list[Json]) -> float | None:
 
 
 def _current(situation: Situation) -> Outcome:
-    """In the address family that the decision speaks of."""
-    family = min(each.family for each in situation.slices if any(e.ready for e in each.endpoints))
+    family = situation.family
     return follow(situation.problem(family), present_hints(situation, family)).outcome
