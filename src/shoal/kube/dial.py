@@ -3,6 +3,7 @@
 import asyncio
 import ipaddress
 import os
+import re
 import socket
 import ssl
 
@@ -20,6 +21,10 @@ _SOCKS_FAILURES = {2: "not allowed", 3: "network unreachable", 4: "host unreacha
 
 class ProxyError(ConnectionError):
     """The proxy gave no tunnel."""
+
+
+class _NoAddressAnswered(ConnectionError):
+    """A name's addresses failed in different ways."""
 
 
 def is_forwarded(config: Config) -> bool:
@@ -74,7 +79,7 @@ async def dial(config: Config, context: ssl.SSLContext | None, protocol: asyncio
 
 def describe(error: BaseException) -> str:
     """Why a connection failed, and what to check."""
-    if isinstance(error, ProxyError):
+    if isinstance(error, ProxyError | _NoAddressAnswered):
         return str(error)
     if isinstance(error, ssl.SSLCertVerificationError):
         problem = error.verify_message.rstrip(".")
@@ -101,7 +106,14 @@ async def _connect(address: Address) -> socket.socket:
     loop = asyncio.get_running_loop()
     candidates = await loop.getaddrinfo(address.host, address.port, type=socket.SOCK_STREAM)
     # Addresses are raced, so that one dead server behind a name does not use up the timeout.
-    sock = await aiohappyeyeballs.start_connection(candidates, happy_eyeballs_delay=0.25)
+    try:
+        sock = await aiohappyeyeballs.start_connection(candidates, happy_eyeballs_delay=0.25)
+    except OSError as error:
+        if error.errno:
+            raise
+        # Different causes come only as text.
+        causes = dict.fromkeys(os.strerror(int(n)).lower() for n in re.findall(r"Errno (\d+)", str(error)))
+        raise _NoAddressAnswered(f"none of its addresses answered: {', '.join(causes) or error}") from None
     # Probes keep a quiet watch alive in NAT tables.
     sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
     for option in ("TCP_KEEPIDLE", "TCP_KEEPINTVL"):

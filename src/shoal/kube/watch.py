@@ -89,7 +89,8 @@ class Watch:
             except KubeError as error:
                 # A connection that had worked for a while starts the count afresh.
                 failures = 1 if self.problem is None and loop.time() - started > 5 else failures + 1
-                if str(error) != str(self.problem):
+                # One failure is routine, so the second is the first to be warned of, even if it is the same.
+                if failures == 2 or str(error) != str(self.problem):
                     log.log(logging.WARNING if failures > 1 else logging.DEBUG, "%s; retrying", error)
                 self.problem = error
                 await asyncio.sleep(backoff(failures, 0.1, 3.0 if error.passing else 15.0))

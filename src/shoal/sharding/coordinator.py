@@ -243,6 +243,6 @@ class Coordinator:
             self._failed(error)
 
     def _failed(self, error: KubeError) -> None:
-        if self._started and str(error) != self._failure:
+        if str(error) != self._failure:
             log.warning("%s; retrying", error)
         self._failure = str(error)
