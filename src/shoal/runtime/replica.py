@@ -14,6 +14,7 @@ from shoal.kube.errors import Forbidden, KubeError
 from shoal.kube.kubeconfig import Config
 from shoal.kube.selectors import labels_text
 from shoal.kube.watch import check_watchable
+from shoal.report.words import some
 from shoal.runtime.controller import Controller
 from shoal.runtime.events import Recorder
 from shoal.runtime.operator import Operator, declared_by
@@ -108,11 +109,7 @@ class Replica:
         running = (r.primary for controller in self.controllers for r in controller.running.values())
         keys = [primary.key.lstrip("/") for primary in running if primary.entry.bucket not in self.gate.open]
         advice = "Give the reconciler a timeout= if it can hang"
-        return (
-            f"a handover is still waiting for the reconcile of {', '.join(keys[:5])}. {advice}"
-            if keys
-            else ""
-        )
+        return f"a handover is still waiting for the reconcile of {some(keys, 5)}. {advice}" if keys else ""
 
     def _warn_of_holdup(self) -> None:
         if holdup := self._holdup():

@@ -1,4 +1,4 @@
-"""The frame around a member's process: logging, the event loop, signals, and how it ends."""
+"""The frame around a member's process: the event loop, signals, and how it ends."""
 
 import asyncio
 import gc
