@@ -65,6 +65,10 @@ class BlockingClient:
         ).result()
 
 
+def is_async(function: Callable[..., Any]) -> bool:
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
+
+
 async def call_in_thread(
     executor: Executor, function: Callable[..., Any], obj: object, primary: Primary
 ) -> Any:
@@ -73,7 +77,7 @@ async def call_in_thread(
     result, error = await loop.run_in_executor(
         executor, contextvars.copy_context().run, _call, function, obj, context
     )
-    if error:
+    if error is not None:
         raise error
     return result
 

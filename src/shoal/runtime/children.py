@@ -68,16 +68,22 @@ async def apply(primary: Primary, intent: Json, owned: bool, adopt: bool) -> byt
             return msgspec.json.encode(intent)
 
 
+def _locate(verb: str, primary: Primary, resource: Resource, metadata: Json) -> tuple[str, str]:
+    """An object's name, and its namespace, which by default is the primary's."""
+    name = metadata.get("name")
+    if not name or not isinstance(name, str):
+        raise PermanentError(f"cannot {verb} a {resource.kind} without metadata.name")
+    namespace = (metadata.get("namespace") or primary.meta.namespace) if resource.namespaced else ""
+    if resource.namespaced and not namespace:
+        raise PermanentError(f"{resource.kind} {name} needs metadata.namespace, since its owner has none")
+    return name, namespace
+
+
 def _complete(primary: Primary, resource: Resource, intent: Json, owned: bool) -> Meta:
     """Fills in the namespace, owner, label and digest."""
     wiring, owner = primary.wiring, primary.meta
     metadata = intent.setdefault("metadata", {})
-    name = metadata.get("name")
-    if not name or not isinstance(name, str):
-        raise PermanentError(f"cannot apply a {resource.kind} without metadata.name")
-    namespace = (metadata.get("namespace") or owner.namespace) if resource.namespaced else ""
-    if resource.namespaced and not namespace:
-        raise PermanentError(f"{resource.kind} {name} needs metadata.namespace, since its owner has none")
+    name, namespace = _locate("apply", primary, resource, metadata)
     if owned and owner.namespace and namespace != owner.namespace:
         raise PermanentError(
             f"{resource.kind} {name} lies outside its owner's namespace {owner.namespace}, "
@@ -176,9 +182,9 @@ async def put(primary: Primary, obj: Json) -> bytes:
     """Creates `obj`, or replaces the version that it names. The caches see the result at once."""
     wiring = primary.wiring
     resource = await wiring.client.resource_of(obj)
-    metadata = obj["metadata"]
-    namespace = (metadata.get("namespace") or primary.meta.namespace) if resource.namespaced else ""
-    meta = Meta(metadata["name"], namespace, resource_version=metadata.get("resourceVersion", ""))
+    metadata = obj.get("metadata") or {}
+    name, namespace = _locate("put", primary, resource, metadata)
+    meta = Meta(name, namespace, resource_version=metadata.get("resourceVersion", ""))
     exists = bool(meta.resource_version)
     with Write(wiring.caches_of(resource), meta.key, primary.author) as write:
         raw = await wiring.client.call(

@@ -116,7 +116,7 @@ def resource(
             name,
             plural or plural_of(name),
             namespaced,
-            tuple(short_names),
+            (short_names,) if isinstance(short_names, str) else tuple(short_names),
             tuple(columns),
             define,
             scalable,

@@ -77,10 +77,12 @@ class Operator:
         The controller's `name`, by default the function's, is stored on objects as their field manager and
         finalizer. Give it explicitly if you rename the function.
         """
-        if inspect.isfunction(kind):
-            raise InputError(f'{kind.__name__} names no kind: write @operator.reconcile("sites.example.com")')
+        _refuse_bare("reconcile", kind)
         if concurrency is not None and concurrency < 1:
             raise InputError(f"concurrency must be at least 1, not {concurrency}")
+        limit = None if timeout is None else seconds(timeout)
+        if limit is not None and limit <= 0:
+            raise InputError(f"timeout must be more than 0, not {limit:g}s: for no limit, leave it out")
 
         def register(function: _Function) -> _Function:
             declaration = Declaration(
@@ -96,7 +98,7 @@ class Operator:
                 prune=prune,
                 deleting=deleting,
                 concurrency=concurrency,
-                timeout=None if timeout is None else seconds(timeout),
+                timeout=limit,
             )
             for others in (declaration.owns, declaration.watches, declaration.uses):
                 for other in others:
@@ -111,6 +113,7 @@ class Operator:
 
         It joins the reconciler of that kind declared before it; with several, `name` says which.
         """
+        _refuse_bare("finalize", kind)
 
         def register(function: _Function) -> _Function:
             found = [c for c in self._declared.controllers if c.kind == kind and name in (None, c.name)]
@@ -150,11 +153,7 @@ class Operator:
     def _handler(
         self, kind: Kind, mutates: bool, options: _HandlerOptions
     ) -> Callable[[_Function], _Function]:
-        if inspect.isfunction(kind):
-            decorator = "mutate" if mutates else "validate"
-            raise InputError(
-                f'{kind.__name__} names no kind: write @operator.{decorator}("sites.example.com")'
-            )
+        _refuse_bare("mutate" if mutates else "validate", kind)
         for option in options:
             if option not in _HandlerOptions.__annotations__:
                 raise InputError(
@@ -207,6 +206,12 @@ class Operator:
 def declared_by(operator: Operator) -> Declared:
     """A function, so that the class shows an author only what they may rely on."""
     return operator._declared
+
+
+def _refuse_bare(decorator: str, kind: object) -> None:
+    """Without its parentheses a decorator takes the function for the kind, and registers nothing."""
+    if inspect.isfunction(kind):
+        raise InputError(f'{kind.__name__} names no kind: write @operator.{decorator}("sites.example.com")')
 
 
 def _split(kind: Kind, selects: bool) -> tuple[Kind, str]:

@@ -6,10 +6,11 @@
 - It raises `RetryError`, or anything else: failed, and is tried again with a growing delay.
 """
 
+import math
 from dataclasses import KW_ONLY, dataclass
 from datetime import timedelta
 
-from shoal.errors import ShoalError
+from shoal.errors import InputError, ShoalError
 from shoal.units import parse_duration
 
 Duration = float | str | timedelta
@@ -19,7 +20,10 @@ Duration = float | str | timedelta
 def seconds(duration: Duration) -> float:
     if isinstance(duration, timedelta):
         return duration.total_seconds()
-    return parse_duration(duration) if isinstance(duration, str) else float(duration)
+    value = parse_duration(duration) if isinstance(duration, str) else float(duration)
+    if math.isnan(value):  # At the head of the queue's timers it would hold up every other object's.
+        raise InputError("nan is not a duration: give a number of seconds")
+    return value
 
 
 @dataclass(frozen=True)

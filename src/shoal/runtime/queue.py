@@ -81,10 +81,10 @@ class Queue:
         self._failures.pop(key, None)
 
     def failed(self, key: str, now: float, delay: float | None = None) -> float:
-        """Schedules a retry, and returns how long from now."""
+        """Schedules a retry, and returns how long from now. With no time to wait it backs off, so it cannot spin."""
         self.retries += 1
         self._failures[key] = self._failures.get(key, 0) + 1
-        if delay is None:
+        if delay is None or delay <= 0:
             delay = backoff(self._failures[key], FIRST_RETRY, LONGEST_RETRY)
         self.add_at(key, now + delay)
         return delay

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from shoal.kube.resources import Json
-from shoal.runtime.blocking import call_in_thread
+from shoal.runtime.blocking import call_in_thread, is_async
 from shoal.runtime.cache import lifecycle
 from shoal.runtime.children import prune
 from shoal.runtime.context import Context
@@ -24,7 +24,7 @@ class Reconciler:
         self._declaration = declaration = wiring.declaration
         self._decode = decoder(declaration.kind)
         self._threads = Threads(concurrency, thread_name_prefix=declaration.name)
-        self._in_thread = {f: not _is_async(f) for f in (declaration.reconcile, declaration.finalize) if f}
+        self._in_thread = {f: not is_async(f) for f in (declaration.reconcile, declaration.finalize) if f}
 
     async def run(self, primary: Primary) -> Requeue | None:
         declaration, finalizer = self._declaration, self._wiring.finalizer
@@ -79,10 +79,6 @@ class Reconciler:
         raise PermanentError(
             f"a reconciler returns None or shoal.Requeue(after=...), not {type(result).__name__}"
         )
-
-
-def _is_async(function: Callable[..., Any]) -> bool:
-    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
 
 
 def _finalizers(raw: bytes, finalizer: str, present: bool) -> Json | None:

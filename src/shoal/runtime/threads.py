@@ -18,11 +18,19 @@ class Threads(ThreadPoolExecutor):
     """As the loop's default executor, it also catches `asyncio.to_thread`."""
 
     def submit(self, function: Callable[..., _T], /, *args: Any, **kwargs: Any) -> Future[_T]:
-        future = super().submit(function, *args, **kwargs)
+        future = super().submit(_call, function, *args, **kwargs)
         primary = current_primary.get()
         if primary is not None and not primary.closed:
             primary.threads = (*(other for other in primary.threads if not other.done()), future)
         return future
+
+
+def _call(function: Callable[..., _T], /, *args: Any, **kwargs: Any) -> _T:
+    try:
+        return function(*args, **kwargs)
+    except StopIteration as error:
+        # An asyncio future refuses this one, and whoever awaits it would wait for ever.
+        raise RuntimeError("a function on a thread raised StopIteration") from error
 
 
 async def outlast_threads(primary: Primary) -> None:

@@ -3,8 +3,7 @@
 import asyncio
 import base64
 import contextvars
-import inspect
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import suppress
 from itertools import product
 from typing import Any
@@ -16,9 +15,10 @@ from shoal.kube.client import Client
 from shoal.kube.resources import Json
 from shoal.runtime.admission.mutation import Snapshot, encoded, json_patch
 from shoal.runtime.admission.request import AdmissionRequest, Deny
-from shoal.runtime.blocking import BlockingClient
+from shoal.runtime.blocking import BlockingClient, is_async
 from shoal.runtime.declarations import Handler, Operation
 from shoal.runtime.kinds import decoder
+from shoal.runtime.threads import Threads
 from shoal.runtime.wiring import finalizer_name
 from shoal.sharding.buckets import LABEL_PREFIX
 
@@ -47,6 +47,10 @@ class Review(msgspec.Struct):
     request: Request
 
 
+class TooSlow(ShoalError):
+    """The handler used up its time. A `TimeoutError` of its own has another cause."""
+
+
 class Reviewer:
     def __init__(self, operator: str, handler: Handler, client: Client, own_user: str) -> None:
         self._operator = operator
@@ -54,7 +58,7 @@ class Reviewer:
         self._client = client.guarded(_refuse_write)
         self._own_user = own_user
         self._decode = decoder(handler.kind)
-        self._threads = ThreadPoolExecutor(_THREADS, thread_name_prefix=handler.name)
+        self._threads = Threads(_THREADS, thread_name_prefix=handler.name)
         self._abandoned: list[Future[Any]] = []
 
     @property
@@ -143,18 +147,26 @@ class Reviewer:
         return json_patch(before, changed)
 
     async def _call(self, obj: object, told: AdmissionRequest) -> Any:
-        function, loop = self._handler.function, asyncio.get_running_loop()
-        async with asyncio.timeout(self._handler.timeout):
-            if inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__):
-                told.client = self._client
-                return await function(obj, told)
-            told.client = BlockingClient(self._client, loop)
-            call = self._threads.submit(contextvars.copy_context().run, function, obj, told)
-            try:
-                return await asyncio.wrap_future(call)
-            finally:
-                if not call.done() and not call.cancel():
-                    self._abandoned = [*(other for other in self._abandoned if not other.done()), call]
+        limit = asyncio.timeout(self._handler.timeout)
+        try:
+            async with limit:
+                if is_async(self._handler.function):
+                    told.client = self._client
+                    return await self._handler.function(obj, told)
+                return await self._call_in_thread(obj, told)
+        except TimeoutError:
+            if limit.expired():
+                raise TooSlow(f"it took more than {self._handler.timeout} s") from None
+            raise
+
+    async def _call_in_thread(self, obj: object, told: AdmissionRequest) -> Any:
+        told.client = BlockingClient(self._client, asyncio.get_running_loop())
+        call = self._threads.submit(contextvars.copy_context().run, self._handler.function, obj, told)
+        try:
+            return await asyncio.wrap_future(call)
+        finally:
+            if not call.done() and not call.cancel():
+                self._abandoned = [*(other for other in self._abandoned if not other.done()), call]
 
 
 def _refuse_write() -> None:

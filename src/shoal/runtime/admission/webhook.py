@@ -128,8 +128,7 @@ async def _respond(
     try:
         response = await reviewer.answer(request)
     except (Exception, SystemExit) as error:
-        cause = f"it took more than {handler.timeout} s" if isinstance(error, TimeoutError) else error
-        log.error("failed: %s", cause, exc_info=not isinstance(error, ShoalError | TimeoutError))
+        log.error("failed: %s", error, exc_info=not isinstance(error, ShoalError))
         # The text may hold what the writer has no right to see, so it stays in the log.
         return web.Response(
             status=500, text=f"{type(error).__name__} in {handler.name}; see the operator's log"
