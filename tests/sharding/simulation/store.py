@@ -65,5 +65,5 @@ def _describe(body):
     if not isinstance(body, Table):
         return body
     members = {m.token + "!" * m.leaving: len(m.buckets) for m in body.members.values()}
-    shares = {name: len(share) for name, share in body.shares.items()}
+    shares = {name: len(share) for name, share in sorted(body.shares.items())}
     return f"revision {body.revision}, held {members}, shares {shares}, {body.hold}"
