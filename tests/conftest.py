@@ -1,14 +1,13 @@
-import os
 import uuid
 from collections.abc import Iterator
 
 import pytest
 
 from shoal.sandbox.control_plane import ControlPlane
+from tests.thrift import economise
 from tests.world import World
 
-# Kubernetes and etcd then start on a third less CPU, for about 150 MiB more.
-os.environ.setdefault("GOGC", "400")
+economise()
 
 
 @pytest.fixture(scope="session")

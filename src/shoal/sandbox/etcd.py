@@ -51,7 +51,7 @@ class Etcd:
             "--heartbeat-interval=50",
             "--election-timeout=250",
             # The watch cache of a quiet resource learns only from these that it is up to date.
-            f"--{experimental}watch-progress-notify-interval=250ms",
+            f"--{experimental}watch-progress-notify-interval=1s",
         ]
         for side in ("", "peer-"):
             flags += [
