@@ -13,12 +13,12 @@ from typing import Any
 import msgspec
 
 from shoal.fleet.cluster import Cluster
-from shoal.fleet.names import REGION, ZONE
 from shoal.fleet.parts import parts_of
 from shoal.fleet.scheduling.plan import plan
 from shoal.fleet.scheduling.room import summarise
 from shoal.fleet.scheduling.selecting import matches
 from shoal.fleet.workload import Workload
+from shoal.names import REGION, ZONE
 from shoal.report.text import table
 
 WORKLOADS = 10_000

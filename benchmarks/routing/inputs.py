@@ -11,9 +11,9 @@ from typing import Any
 from shoal.kube.client import Client, Query
 from shoal.kube.kubeconfig import load_config
 from shoal.kube.reflector import Mirror, Reflector
-from shoal.kube.resources import Json
+from shoal.kube.resources import NODES, Json
+from shoal.names import ZONE
 from shoal.routing.inputs.live import LiveInputs
-from shoal.routing.inputs.nodes import NODES, ZONE
 from shoal.routing.inputs.settings import InputSettings
 from shoal.sandbox.control_plane import ControlPlane
 from shoal.sandbox.sync_client import SyncClient

@@ -6,6 +6,7 @@ import typer
 
 from shoal.cli import options
 from shoal.errors import InputError
+from shoal.names import LABEL_KEY, ZONE
 
 
 def collector(
@@ -17,7 +18,7 @@ def collector(
     ] = "127.0.0.1:8090",
     zone_label: Annotated[
         str, typer.Option(metavar="LABEL", help="The Node label that names its zone.")
-    ] = "topology.kubernetes.io/zone",
+    ] = ZONE,
     rack_label: Annotated[
         str | None, typer.Option(metavar="LABEL", help="The Node label that names its rack.")
     ] = None,
@@ -33,7 +34,6 @@ def collector(
     """Take the agents' reports, and name the nodes, racks or zones that are broken."""
     from shoal.mesh.collector.settings import Settings
     from shoal.mesh.keys import load_keys
-    from shoal.names import LABEL_KEY
     from shoal.net.addresses import parse_listen
     from shoal.sharding.identity import member_name
 

@@ -8,13 +8,11 @@ import msgspec
 
 from shoal.doctor.zones import Placement
 from shoal.kube.client import Client, Query
-from shoal.kube.resources import Resource
+from shoal.kube.resources import LEASES, NODES, PODS
+from shoal.names import ZONE
 
-_NODES = Resource("", "v1", "nodes", "Node", False)
-_PODS = Resource("", "v1", "pods", "Pod", True)
-_LEASES = Resource("coordination.k8s.io", "v1", "leases", "Lease", True)
 _ROLES = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
-_ZONES = ("topology.kubernetes.io/zone", "failure-domain.beta.kubernetes.io/zone")
+_ZONES = (ZONE, "failure-domain.beta.kubernetes.io/zone")
 # As kubeadm and kOps label them.
 _COMPONENTS = {
     "component": "kube-apiserver,etcd",
@@ -40,11 +38,11 @@ class _Object(msgspec.Struct):
 
 
 async def read_placement(client: Client) -> Placement:
-    nodes = [each.metadata for each in await _list(client, Query(_NODES, metadata_only=True))]
+    nodes = [each.metadata for each in await _list(client, Query(NODES, metadata_only=True))]
     zones = {n.name: next((n.labels[label] for label in _ZONES if label in n.labels), "") for n in nodes}
     hosts: dict[str, dict[str, str]] = defaultdict(dict)
     for label, values in _COMPONENTS.items():
-        for pod in await _list(client, Query(_PODS, "kube-system", f"{label} in ({values})")):
+        for pod in await _list(client, Query(PODS, "kube-system", f"{label} in ({values})")):
             if pod.spec.node_name:
                 hosts[pod.metadata.labels[label]][pod.metadata.name] = pod.spec.node_name
     # Where API servers are not pods, the nodes' role is the next best sign.
@@ -55,7 +53,7 @@ async def read_placement(client: Client) -> Placement:
 
 async def count_api_servers(client: Client) -> int:
     """Those that hold a Lease, which is named after the host."""
-    query = Query(_LEASES, "kube-system", "apiserver.kubernetes.io/identity=kube-apiserver")
+    query = Query(LEASES, "kube-system", "apiserver.kubernetes.io/identity=kube-apiserver")
     times = []
     for lease in await _list(client, query):
         with suppress(ValueError):

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from shoal.doctor.finding import Finding, Severity, Unchecked
+from shoal.names import ZONE
 
 KINDS = ("control-plane-zone", "etcd-quorum-zone")
 
@@ -57,7 +58,7 @@ def _zones(placement: Placement, nodes: Sequence[str], kind: str, what: str) -> 
     if not nodes:
         return Unchecked(kind, f"no {what} shows among the cluster's nodes and pods: it is run elsewhere")
     if bare := [node for node in nodes if not placement.zones.get(node)]:
-        return Unchecked(kind, f"the node {bare[0]} has no label topology.kubernetes.io/zone")
+        return Unchecked(kind, f"the node {bare[0]} has no label {ZONE}")
     return Counter(placement.zones[node] for node in sorted(nodes))
 
 

@@ -3,6 +3,8 @@
 import hashlib
 
 from shoal.kube.resources import Resource
+from shoal.names import REGION as REGION
+from shoal.names import ZONE as ZONE
 
 API_VERSION = "shoal.dev/v1alpha1"
 CLUSTERS = Resource("shoal.dev", "v1alpha1", "clusters", "Cluster", namespaced=False)
@@ -36,9 +38,6 @@ KEEP = "fleet.shoal.dev/keep-on-delete"
 """On a Workload: "true" leaves its objects on the members when it is deleted."""
 COPY_LABEL = "fleet.shoal.dev/copy"
 """On the hub's copy of a Secret, in a member's hub namespace."""
-
-REGION = "topology.kubernetes.io/region"
-ZONE = "topology.kubernetes.io/zone"
 
 _MEMBER_PREFIX = "shoal-cluster-"
 MAX_CLUSTER_NAME = 63 - len(_MEMBER_PREFIX)

@@ -11,14 +11,13 @@ from shoal.errors import InputError
 from shoal.kube.client import Client
 from shoal.kube.errors import ConfigError, KubeError, NotFound, UnknownResource
 from shoal.kube.kubeconfig import Config
-from shoal.kube.resources import Json, Resource
+from shoal.kube.resources import CRDS, Json, Resource
 from shoal.manifests.builtin import built_in
 from shoal.manifests.crds import has_status, kinds_of
 from shoal.runtime.kinds import Kind, definition_of, plural_of
 from shoal.runtime.operator import Operator
 
 _T = TypeVar("_T")
-_CRDS = Resource("apiextensions.k8s.io", "v1", "customresourcedefinitions", "CustomResourceDefinition", False)
 
 
 class Catalog:
@@ -51,7 +50,7 @@ class Catalog:
         """The server's definition of a kind, if a server was named."""
         if resource := self.served(f"{kind}.{group}"):
             with suppress(NotFound):
-                return self._ask(lambda client: client.get(_CRDS, str(resource)))
+                return self._ask(lambda client: client.get(CRDS, str(resource)))
         return None
 
     def _typed(self, cls: type) -> Resource:

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from shoal.errors import InputError
-from shoal.kube.resources import EVENTS, LEASES, PODS, STATEFUL_SETS, Json, Resource
+from shoal.kube.resources import EVENTS, LEASES, PODS, SECRETS, STATEFUL_SETS, Json, Resource
 from shoal.manifests.catalog import Catalog
 from shoal.manifests.install import Install
-from shoal.runtime.admission.configurations import CONFIGURATIONS, SECRETS, configuration_name, secret_name
+from shoal.runtime.admission.configurations import CONFIGURATIONS, configuration_name, secret_name
 from shoal.runtime.declarations import Declaration, Uses
 from shoal.runtime.operator import Operator, declared_by
 

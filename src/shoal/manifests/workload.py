@@ -4,6 +4,7 @@ import math
 
 from shoal.kube.resources import Json
 from shoal.manifests.install import Install
+from shoal.names import ZONE
 
 _PROBE_PORT = 8080
 _WEBHOOK_PORT = 9443
@@ -53,7 +54,7 @@ def _pod(install: Install, webhooks: bool) -> Json:
                 "whenUnsatisfiable": "ScheduleAnyway",
                 "labelSelector": {"matchLabels": install.selector},
             }
-            for key in ("topology.kubernetes.io/zone", "kubernetes.io/hostname")
+            for key in (ZONE, "kubernetes.io/hostname")
         ],
         "containers": [_container(install, webhooks)],
         "volumes": [{"name": "tmp", "emptyDir": {}}],

@@ -5,11 +5,11 @@ from datetime import UTC, datetime
 import msgspec
 
 from shoal.fleet.cluster import Cluster
-from shoal.fleet.names import REGION, ZONE
 from shoal.fleet.scheduling.records import Held
 from shoal.fleet.scheduling.schedule import schedule
 from shoal.fleet.scheduling.sites import site_of
 from shoal.fleet.workload import Workload
+from shoal.names import REGION, ZONE
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
 APP = "Deployment/web/app"

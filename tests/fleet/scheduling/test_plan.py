@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 
 from shoal.cli.main import app
 from shoal.errors import InputError
-from shoal.fleet.names import ZONE
+from shoal.names import ZONE
 from tests.fleet.scheduling.building import deployment
 
 CASES = json.loads(Path(__file__).with_name("cases.json").read_text())["cases"]

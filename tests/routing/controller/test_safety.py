@@ -13,7 +13,7 @@ import pytest
 
 from shoal.kube.client import Query
 from shoal.kube.reflector import Mirror, Reflector
-from shoal.routing.inputs.reading import SLICES
+from shoal.kube.resources import SLICES
 from tests.routing.controller.rig import ZONES, hinted, is_ready, outcome, reached
 from tests.waiting import eventually
 

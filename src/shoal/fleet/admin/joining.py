@@ -18,7 +18,7 @@ from shoal.fleet.services.ranges import declared
 from shoal.kube.client import Client
 from shoal.kube.errors import Conflict, CredentialError, UnknownResource
 from shoal.kube.proxy import parse_address
-from shoal.kube.resources import LEASES, Json, Resource
+from shoal.kube.resources import CRDS, LEASES, NAMESPACES, SECRETS, Json
 from shoal.kube.selectors import labels_text
 from shoal.kube.tls import TlsMaterial, certificates_in, tls_context
 from shoal.manifests.crds import GENERATED
@@ -32,7 +32,6 @@ _JOINED = "fleet.shoal.dev/joined"
 TOKEN_SECONDS = 30 * 86400
 """The agent renews its token. This is how long it may take to start."""
 _ATTEMPTS = 5
-_CRDS = Resource("apiextensions.k8s.io", "v1", "customresourcedefinitions", "CustomResourceDefinition", False)
 
 
 class _Joined(msgspec.Struct, omit_defaults=True):
@@ -83,7 +82,7 @@ async def join(
     await require_hub(hub)
     await _require_services(hub)
     identity = await identity_of(member)
-    held = await find(member, roles.SECRETS, names.CREDENTIAL, names.AGENT_NAMESPACE)
+    held = await find(member, SECRETS, names.CREDENTIAL, names.AGENT_NAMESPACE)
     before = _remembered(held)
     if server is None and before.through == hub.config.server:
         server = secret_text(held, "server") or None
@@ -140,7 +139,7 @@ async def enrol(
 async def install_standard_kinds(member: Client) -> None:
     """ServiceExport and ServiceImport. A definition that came from anywhere else is left as it is."""
     for crd in standard.definitions():
-        found = await find(member, _CRDS, crd["metadata"]["name"])
+        found = await find(member, CRDS, crd["metadata"]["name"])
         metadata = found["metadata"] if found else crd["metadata"]
         upstream = any(label.startswith(crd["spec"]["group"]) for label in metadata.get("labels", ()))
         if GENERATED in metadata.get("annotations", ()) and not upstream:
@@ -172,7 +171,7 @@ async def token(hub: Client, name: str) -> str:
 
 
 async def identity_of(member: Client) -> str:
-    return str((await member.get(roles.NAMESPACES, "kube-system"))["metadata"]["uid"])
+    return str((await member.get(NAMESPACES, "kube-system"))["metadata"]["uid"])
 
 
 def member_of(cluster: Json) -> str:

@@ -10,7 +10,7 @@ from shoal.fleet.admin.install import find, require_hub
 from shoal.fleet.admin.joining import check_cluster_name, has_left, identity_of, member_of, secret_text
 from shoal.kube.client import Client
 from shoal.kube.errors import NotFound
-from shoal.kube.resources import Json
+from shoal.kube.resources import SECRETS, Json
 from shoal.report.words import some
 
 
@@ -58,7 +58,7 @@ async def leave(hub: Client, name: str, member: Client | None = None) -> Departu
         # Its namespace stays, with the agent's records: they are how a later join knows what is the fleet's.
         await _remove(member, roles.for_agent()[1:])
         with suppress(NotFound):
-            await member.delete(roles.SECRETS, names.CREDENTIAL, names.AGENT_NAMESPACE)
+            await member.delete(SECRETS, names.CREDENTIAL, names.AGENT_NAMESPACE)
     await _remove(hub, roles.for_credential(name))
     if cluster is not None:
         await hub.patch(names.CLUSTERS, name, {"spec": {"terminated": True}})
@@ -66,7 +66,7 @@ async def leave(hub: Client, name: str, member: Client | None = None) -> Departu
 
 
 async def _check_same(member: Client, name: str, cluster: Json | None, hub: Client) -> None:
-    held = secret_text(await find(member, roles.SECRETS, names.CREDENTIAL, names.AGENT_NAMESPACE), "cluster")
+    held = secret_text(await find(member, SECRETS, names.CREDENTIAL, names.AGENT_NAMESPACE), "cluster")
     if held not in ("", name):
         raise InputError(
             f"that member joined as {held!r}, not as {name}. Check the name and the --member flags"

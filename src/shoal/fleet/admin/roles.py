@@ -2,6 +2,7 @@
 
 from shoal.fleet import names
 from shoal.fleet.services.names import MCS_GROUP, SHARED_NAMESPACE
+from shoal.kube.resources import NAMESPACES as NAMESPACES
 from shoal.kube.resources import Json, Resource
 
 _RBAC = "rbac.authorization.k8s.io"
@@ -9,8 +10,6 @@ _READ = "get list watch"
 _WRITE = "create update patch delete"
 _SHARED = "fleetservices endpointchunks"
 
-NAMESPACES = Resource("", "v1", "namespaces", "Namespace", namespaced=False)
-SECRETS = Resource("", "v1", "secrets", "Secret", namespaced=True)
 ACCOUNTS = Resource("", "v1", "serviceaccounts", "ServiceAccount", namespaced=True)
 
 

@@ -11,7 +11,6 @@ import msgspec
 from shoal.errors import InputError
 from shoal.fleet import names
 from shoal.fleet.admin.joining import token as request_token
-from shoal.fleet.admin.roles import SECRETS
 from shoal.fleet.agent.manifests import dig
 from shoal.fleet.agent.store import Raw, Store
 from shoal.kube.client import Client, Query
@@ -19,7 +18,7 @@ from shoal.kube.credentials import Credentials, Grant, Sources, bearer
 from shoal.kube.errors import KubeError
 from shoal.kube.kubeconfig import Config, environment_proxy
 from shoal.kube.proxy import parse_address
-from shoal.kube.resources import Meta
+from shoal.kube.resources import SECRETS, Meta
 from shoal.names import DNS_LABEL
 
 log = logging.getLogger(__name__)

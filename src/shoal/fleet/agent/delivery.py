@@ -8,7 +8,6 @@ from time import monotonic
 
 import msgspec
 
-from shoal.fleet.admin.roles import NAMESPACES
 from shoal.fleet.agent import intent as intents
 from shoal.fleet.agent import sharing
 from shoal.fleet.agent.manifests import Identity, Ref
@@ -22,7 +21,7 @@ from shoal.fleet.agent.tenancy import objection, only_names_its_namespace
 from shoal.fleet.assignment import SecretCopy
 from shoal.kube.client import APPLY_PATCH, Client
 from shoal.kube.errors import AlreadyExists, ApiError, Conflict, NotFound, UnknownResource
-from shoal.kube.resources import Json, Resource, read_meta
+from shoal.kube.resources import NAMESPACES, Json, Resource, read_meta
 
 log = logging.getLogger(__name__)
 

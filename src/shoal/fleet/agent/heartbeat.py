@@ -10,12 +10,11 @@ from time import monotonic
 import msgspec
 
 from shoal.fleet import names
-from shoal.fleet.admin.roles import NAMESPACES
 from shoal.fleet.agent.description import Description
 from shoal.fleet.agent.holdings import Holdings
 from shoal.kube.client import Client
 from shoal.kube.errors import Conflict, KubeError, NotFound
-from shoal.kube.resources import LEASES, Json, version_number
+from shoal.kube.resources import LEASES, NAMESPACES, Json, version_number
 
 log = logging.getLogger(__name__)
 

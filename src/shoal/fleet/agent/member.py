@@ -7,7 +7,6 @@ from typing import Any
 
 import msgspec
 
-from shoal.fleet.admin.roles import NAMESPACES
 from shoal.fleet.agent.nodes import Nodes
 from shoal.fleet.agent.objects import Objects
 from shoal.fleet.agent.records import Records
@@ -15,7 +14,7 @@ from shoal.fleet.agent.rendering import target_of
 from shoal.fleet.agent.store import Raw, Store
 from shoal.kube.client import Client, Query
 from shoal.kube.errors import KubeError
-from shoal.kube.resources import Meta
+from shoal.kube.resources import NAMESPACES, Meta
 from shoal.topology.hpa import HPAS
 
 

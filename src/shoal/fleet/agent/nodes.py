@@ -15,12 +15,11 @@ from shoal.fleet.scheduling.requests import Amounts, PodSpec, requests_of
 from shoal.fleet.scheduling.room import free_on, summarise
 from shoal.fleet.services.ranges import merged
 from shoal.kube.client import Client, Query
-from shoal.kube.resources import PODS, Meta, Resource
+from shoal.kube.resources import NODES, PODS, Meta
 from shoal.runtime.kinds import Struct
 
 log = logging.getLogger(__name__)
 
-_NODES = Resource("", "v1", "nodes", "Node", namespaced=False)
 _PASSING_TAINTS = ("node.kubernetes.io/", "node.cloudprovider.kubernetes.io/")
 
 
@@ -128,7 +127,7 @@ class Nodes:
     def __init__(self, client: Client, wake_part: Callable[[str], None]) -> None:
         self.changes = 0
         """While this stays the same, so does every answer."""
-        self.nodes = Store(client, Query(_NODES), node_of, self._node_changed)
+        self.nodes = Store(client, Query(NODES), node_of, self._node_changed)
         unfinished = Query(PODS, fields="status.phase!=Succeeded,status.phase!=Failed")
         self.pods = Store(client, unfinished, pod_of, self._pod_changed)
         self._wake_part = wake_part

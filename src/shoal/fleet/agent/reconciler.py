@@ -6,7 +6,6 @@ from time import monotonic
 import msgspec
 
 from shoal.fleet import names
-from shoal.fleet.admin.roles import SECRETS
 from shoal.fleet.agent import progress
 from shoal.fleet.agent.delivery import Delivery, Refused
 from shoal.fleet.agent.member import Member
@@ -16,7 +15,7 @@ from shoal.fleet.agent.records import Unreadable
 from shoal.fleet.agent.repairs import Repairs
 from shoal.fleet.assignment import Assignment, AssignmentStatus, SecretCopy
 from shoal.kube.errors import BadRequest, Conflict, Forbidden, Invalid, KubeError, NotFound
-from shoal.kube.resources import Json
+from shoal.kube.resources import SECRETS, Json
 from shoal.runtime.context import Context
 from shoal.runtime.outcomes import Requeue, RetryError
 

@@ -13,10 +13,9 @@ from shoal.fleet.agent.record import FORMAT, Record
 from shoal.fleet.agent.store import Raw, Store
 from shoal.kube.client import Client, Query
 from shoal.kube.errors import Conflict, NotFound
-from shoal.kube.resources import Json, Meta, Resource
+from shoal.kube.resources import CONFIG_MAPS, Json, Meta
 
 LABEL = "fleet.shoal.dev/record"
-_CONFIG_MAPS = Resource("", "v1", "configmaps", "ConfigMap", namespaced=True)
 _PLAIN, _PACKED = "record.json", "record.json.gz"
 _PACK_ABOVE = 64 << 10
 
@@ -48,7 +47,7 @@ def _digest(meta: Meta, raw: Raw, old: _Stored | None) -> _Stored:
 
 class Records:
     def __init__(self, client: Client, wake: Callable[[str], None]) -> None:
-        query = Query(_CONFIG_MAPS, names.AGENT_NAMESPACE, LABEL)
+        query = Query(CONFIG_MAPS, names.AGENT_NAMESPACE, LABEL)
         self.store = Store(client, query, _digest, lambda key, *_: wake(key.partition("/")[2]))
 
     def names(self) -> list[str]:
@@ -80,8 +79,8 @@ class Records:
             body["binaryData"] = {_PACKED: base64.b64encode(gzip.compress(content, 6, mtime=0)).decode()}
         else:
             body["data"] = {_PLAIN: content.decode()}
-        verb, path = "create", _CONFIG_MAPS.path(names.AGENT_NAMESPACE)
-        own_path = _CONFIG_MAPS.path(names.AGENT_NAMESPACE, name)
+        verb, path = "create", CONFIG_MAPS.path(names.AGENT_NAMESPACE)
+        own_path = CONFIG_MAPS.path(names.AGENT_NAMESPACE, name)
         if version:
             verb, path = "update", own_path
         try:

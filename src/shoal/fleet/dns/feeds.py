@@ -19,7 +19,7 @@ from shoal.fleet.services import names
 from shoal.fleet.services.kinds import FleetService
 from shoal.kube.client import Query
 from shoal.kube.reflector import Sink
-from shoal.kube.resources import Meta
+from shoal.kube.resources import SLICES, Meta
 
 log = logging.getLogger(__name__)
 
@@ -88,7 +88,7 @@ class MemberFeed:
         self._held = held = _Imported()
         self.sinks: Sequence[tuple[Query, Sink]] = [
             (Query(names.SERVICE_IMPORTS), _Decoding(Import, held.imports.keys, self._import)),
-            (Query(names.SLICES, labels=names.SERVICE_NAME), _Decoding(Slice, held.slices.keys, self._slice)),
+            (Query(SLICES, labels=names.SERVICE_NAME), _Decoding(Slice, held.slices.keys, self._slice)),
         ]
 
     def save(self) -> object:

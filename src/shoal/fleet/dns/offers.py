@@ -9,8 +9,8 @@ from shoal.fleet.dns import records
 from shoal.fleet.dns.checks import Target
 from shoal.fleet.dns.outside import Balancer
 from shoal.fleet.dns.subnets import Place, place_label
-from shoal.fleet.names import REGION, ZONE
 from shoal.fleet.services.kinds import FleetServiceSpec, Source
+from shoal.names import REGION, ZONE
 
 
 class Offer(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -5,10 +5,9 @@ from collections.abc import Callable, Iterable, Set
 import msgspec
 
 from shoal.fleet import names
-from shoal.fleet.admin.roles import SECRETS
 from shoal.fleet.assignment import SecretCopy
 from shoal.kube.errors import Invalid, NotFound
-from shoal.kube.resources import Json, Meta
+from shoal.kube.resources import SECRETS, Json, Meta
 from shoal.runtime.context import Context
 
 _MANAGER = "shoal-fleet.secrets"

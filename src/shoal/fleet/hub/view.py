@@ -12,7 +12,6 @@ from msgspec.structs import replace
 
 from shoal.errors import InputError
 from shoal.fleet import names
-from shoal.fleet.admin.roles import SECRETS
 from shoal.fleet.cluster import Cluster, ClusterStatus
 from shoal.fleet.hub.ledger import Ledger
 from shoal.fleet.hub.pulse import Pulse, Verdict
@@ -21,7 +20,7 @@ from shoal.fleet.scheduling.sites import Site, site_of
 from shoal.kube.client import Client, Query
 from shoal.kube.errors import KubeError
 from shoal.kube.reflector import Mirror, Reflector, Sink
-from shoal.kube.resources import LEASES, Json
+from shoal.kube.resources import LEASES, SECRETS, Json
 
 log = logging.getLogger(__name__)
 

@@ -14,7 +14,7 @@ from shoal.fleet.packaging.package import Package
 from shoal.fleet.parts import is_part, key_of
 from shoal.kube.client import Client
 from shoal.kube.errors import AlreadyExists, Conflict, Forbidden
-from shoal.kube.resources import Json
+from shoal.kube.resources import NAMESPACES, SECRETS, Json
 from shoal.manifests.builtin import built_in
 
 _MANAGER = "shoal-fleet-apply"
@@ -55,7 +55,7 @@ async def apply(
             for line in _trespasses(package, tenant):
                 note(line)
         for secret in package.secrets:
-            before = await find(hub, roles.SECRETS, secret["metadata"]["name"], package.namespace)
+            before = await find(hub, SECRETS, secret["metadata"]["name"], package.namespace)
             report(_change(before, await hub.apply(secret, manager=_MANAGER)))
         live, written = await _write(hub, package, prune)
         report(_change(live, written))
@@ -111,7 +111,7 @@ async def _write(hub: Client, package: Package, prune: bool) -> tuple[Json | Non
 async def _tenant(hub: Client, namespace: str, report: Callable[[Change], None]) -> Json | None:
     """The hub's Namespace, which is created if it is missing. None if this user may not see it."""
     try:
-        if found := await find(hub, roles.NAMESPACES, namespace):
+        if found := await find(hub, NAMESPACES, namespace):
             return found
     except Forbidden:
         return None

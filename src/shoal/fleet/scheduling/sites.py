@@ -8,10 +8,10 @@ from functools import cached_property
 import msgspec
 
 from shoal.fleet.cluster import Cluster, ClusterStatus
-from shoal.fleet.names import REGION, ZONE
 from shoal.fleet.scheduling import room
 from shoal.fleet.scheduling.requests import Amounts
 from shoal.fleet.scheduling.room import UNLIMITED
+from shoal.names import REGION, ZONE
 
 
 class State(StrEnum):

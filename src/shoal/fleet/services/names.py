@@ -2,6 +2,8 @@
 
 import hashlib
 
+from shoal.kube.resources import SERVICES as SERVICES
+from shoal.kube.resources import SLICES as SLICES
 from shoal.kube.resources import Resource
 
 EXPORTS = Resource("shoal.dev", "v1alpha1", "exports", "Export", namespaced=True)
@@ -15,8 +17,6 @@ SHARED_NAMESPACE = "shoal-fleet-services"
 MCS_GROUP = "multicluster.x-k8s.io"
 SERVICE_EXPORTS = Resource(MCS_GROUP, "v1alpha1", "serviceexports", "ServiceExport", namespaced=True)
 SERVICE_IMPORTS = Resource(MCS_GROUP, "v1alpha1", "serviceimports", "ServiceImport", namespaced=True)
-SERVICES = Resource("", "v1", "services", "Service", namespaced=True)
-SLICES = Resource("discovery.k8s.io", "v1", "endpointslices", "EndpointSlice", namespaced=True)
 
 SERVICE_NAME = "multicluster.kubernetes.io/service-name"
 """On the slices that hold all of an import's healthy endpoints. The derived Service's slices lack it."""

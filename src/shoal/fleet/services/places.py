@@ -1,8 +1,8 @@
 """Where a member is, and how far that is from another."""
 
 from shoal.fleet.cluster import Cluster, ClusterStatus
-from shoal.fleet.names import REGION, ZONE
 from shoal.fleet.services.kinds import Value
+from shoal.names import REGION, ZONE
 from shoal.topology.places import ACROSS_REGIONS, ACROSS_ZONES
 
 _ACROSS_CLUSTERS = ACROSS_ZONES / 4

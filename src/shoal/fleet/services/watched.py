@@ -7,6 +7,7 @@ from shoal.fleet.names import member_namespace
 from shoal.fleet.services import importing, local, names, stored
 from shoal.fleet.services.table import Table
 from shoal.kube.client import Client, Query
+from shoal.kube.resources import SERVICES, SLICES
 from shoal.sharding.buckets import bucket_of
 from shoal.sharding.gate import Gate
 
@@ -19,8 +20,8 @@ class Watched:
         self.cluster, self.namespace, self._gate = cluster, member_namespace(cluster), gate
         own, shared = self.namespace, names.SHARED_NAMESPACE
         self.wishes = Table(member, Query(names.SERVICE_EXPORTS), local.read_wish, wake)
-        self.services = Table(member, Query(names.SERVICES), local.read_service, wake)
-        self.slices = Table(member, Query(names.SLICES), local.read_slice, wake)
+        self.services = Table(member, Query(SERVICES), local.read_service, wake)
+        self.slices = Table(member, Query(SLICES), local.read_slice, wake)
         self.imports = Table(member, Query(names.SERVICE_IMPORTS), local.read_import, wake)
         self.exports = Table(hub, Query(names.EXPORTS, own), stored.read_export, wake)
         self.own_chunks = Table(hub, Query(names.CHUNKS, own), stored.read_chunk, wake)

@@ -6,13 +6,11 @@ import msgspec
 
 from shoal.kube.client import Client, Query
 from shoal.kube.errors import Forbidden
-from shoal.kube.resources import Resource
+from shoal.kube.resources import NODES
 from shoal.mesh.agent.follow import Follower
 from shoal.mesh.agent.state import State
 
 log = logging.getLogger(__name__)
-
-_NODES = Resource("", "v1", "nodes", "Node", namespaced=False)
 
 
 class _OwnNode:
@@ -35,7 +33,7 @@ class _OwnNode:
 
 
 async def watch_own_node(client: Client, state: State) -> None:
-    query = Query(_NODES, fields=f"metadata.name={state.settings.node}")
+    query = Query(NODES, fields=f"metadata.name={state.settings.node}")
     try:
         await Follower(client, query, _OwnNode(state), optional=True).run()
     except Forbidden as error:

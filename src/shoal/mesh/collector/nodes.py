@@ -4,10 +4,9 @@ from datetime import datetime
 
 import msgspec
 
-from shoal.kube.resources import Meta, Resource
+from shoal.kube.resources import Meta
 from shoal.mesh.verdict import Place
 
-NODES = Resource("", "v1", "nodes", "Node", namespaced=False)
 CONDITION = "MeshFault"
 # cluster-autoscaler's, and Karpenter's since and before its v1.
 _REMOVAL_TAINTS = {"ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted", "karpenter.sh/disruption"}

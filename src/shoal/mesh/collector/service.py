@@ -9,11 +9,12 @@ from shoal.errors import ShoalError, first_error
 from shoal.kube.client import Client, Query
 from shoal.kube.kubeconfig import Config
 from shoal.kube.reflector import Reflector
+from shoal.kube.resources import NODES
 from shoal.mesh import reports
 from shoal.mesh.collector.findings import Steadier
 from shoal.mesh.collector.intake import Intake, Sparse
 from shoal.mesh.collector.metrics import Metrics
-from shoal.mesh.collector.nodes import NODES, Nodes
+from shoal.mesh.collector.nodes import Nodes
 from shoal.mesh.collector.settings import Settings
 from shoal.mesh.collector.sight import Attendance, sight_of
 from shoal.mesh.collector.writer import Writer

@@ -11,13 +11,13 @@ import msgspec
 
 from shoal.kube.client import Client
 from shoal.kube.errors import Conflict, KubeError
-from shoal.kube.resources import read_meta
+from shoal.kube.resources import NODES, read_meta
 from shoal.mesh.collector.conditions import MAX_MARKED, Change, changes, patch_for
 from shoal.mesh.collector.election import Candidate, handed_over
 from shoal.mesh.collector.events import Announcer, node_notices, topology_notices
 from shoal.mesh.collector.findings import Findings
 from shoal.mesh.collector.ledger import Ledger
-from shoal.mesh.collector.nodes import NODES, Nodes
+from shoal.mesh.collector.nodes import Nodes
 from shoal.mesh.collector.record import Record
 from shoal.mesh.collector.settings import Settings
 

@@ -11,12 +11,11 @@ import msgspec
 from shoal.errors import ShoalError, first_error
 from shoal.kube.client import Client, Query
 from shoal.kube.errors import Conflict, NotFound
-from shoal.kube.resources import EVENTS, LEASES, Json, Resource
+from shoal.kube.resources import EVENTS, LEASES, SECRETS, SERVICES, SLICES, Json, Resource
 from shoal.routing.controller.hinting import briefing
 from shoal.routing.controller.writes import merge
-from shoal.routing.inputs.reading import SERVICES, SLICES
 from shoal.routing.policy import OPERATOR, change_to
-from shoal.runtime.admission.configurations import CONFIGURATIONS, SECRETS
+from shoal.runtime.admission.configurations import CONFIGURATIONS
 from shoal.sharding.records import OPERATOR_LABEL, Lease, from_object
 
 _OURS = f"{OPERATOR_LABEL}={OPERATOR}"

@@ -6,9 +6,8 @@ import msgspec
 
 from shoal.kube.client import MERGE_PATCH, Client
 from shoal.kube.errors import Conflict, NotFound, read_answer
-from shoal.kube.resources import Json, Resource
+from shoal.kube.resources import SERVICES, SLICES, Json, Resource
 from shoal.routing.controller.hinting import briefing, is_sealed
-from shoal.routing.inputs.reading import SERVICES, SLICES
 from shoal.routing.policy import OPERATOR, Marked, change_to
 
 

@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import msgspec
 
 from shoal.kube.client import Client, Query
-from shoal.kube.resources import Meta
+from shoal.kube.resources import NODES, Meta
 from shoal.routing.inputs.autoscalers import Autoscalers
 from shoal.routing.inputs.clients import ClientPods, Key
 from shoal.routing.inputs.data_plane import DataPlane
 from shoal.routing.inputs.demand import Shares, drifted, hold, placed, rounded
 from shoal.routing.inputs.feeds import Feed, Feeds
 from shoal.routing.inputs.limits import Limit, limit_of
-from shoal.routing.inputs.nodes import NODES, Census, Node, Roll, read_node
+from shoal.routing.inputs.nodes import Census, Node, Roll, read_node
 from shoal.routing.inputs.reading import clients_of, slice_of, wishes_of
 from shoal.routing.inputs.settings import InputSettings
 from shoal.routing.situation import DemandSource, Situation, Slice, Wishes

@@ -10,11 +10,10 @@ from shoal.errors import InputError
 from shoal.kube.client import Client, Query
 from shoal.kube.documents import DocumentError, parse_documents
 from shoal.kube.errors import Forbidden, NotFound
-from shoal.kube.resources import PODS, Json, Resource
+from shoal.kube.resources import CONFIG_MAPS, PODS, Json, Resource
 from shoal.routing.inputs.data_plane import Agent, DataPlane, Version, judge, version_in
 
 DAEMON_SETS = Resource("apps", "v1", "daemonsets", "DaemonSet", namespaced=True)
-CONFIG_MAPS = Resource("", "v1", "configmaps", "ConfigMap", namespaced=True)
 FELIX = Resource("crd.projectcalico.org", "v1", "felixconfigurations", "FelixConfiguration", namespaced=False)
 SYSTEM = "kube-system"
 

@@ -8,13 +8,11 @@ from typing import NamedTuple
 
 import msgspec
 
-from shoal.kube.resources import Meta, Resource
+from shoal.kube.resources import Meta
+from shoal.names import REGION, ZONE
 from shoal.topology.places import Place
 from shoal.units import amount
 
-NODES = Resource("", "v1", "nodes", "Node", namespaced=False)
-ZONE = "topology.kubernetes.io/zone"
-REGION = "topology.kubernetes.io/region"
 _CONTROL_PLANE = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
 
 

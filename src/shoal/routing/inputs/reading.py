@@ -6,7 +6,6 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from shoal.errors import InputError
-from shoal.kube.resources import Resource
 from shoal.kube.selector_parsing import selector_object
 from shoal.kube.selectors import selector_text
 from shoal.names import DNS_LABEL
@@ -14,8 +13,6 @@ from shoal.routing.inputs.settings import MAX_LIMIT
 from shoal.routing.situation import Endpoint, Port, Slice, Wishes
 from shoal.topology.places import Place
 
-SERVICES = Resource("", "v1", "services", "Service", namespaced=True)
-SLICES = Resource("discovery.k8s.io", "v1", "endpointslices", "EndpointSlice", namespaced=True)
 SERVICE_NAME = "kubernetes.io/service-name"
 MANAGED_BY = "endpointslice.kubernetes.io/managed-by"
 SLICE_CONTROLLER = "endpointslice-controller.k8s.io"

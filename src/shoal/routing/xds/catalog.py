@@ -6,8 +6,8 @@ import msgspec
 
 from shoal.kube.client import Client, Query
 from shoal.kube.reflector import Reflector
-from shoal.kube.resources import Json, Meta, Resource
-from shoal.routing.inputs.reading import SERVICE_NAME, SERVICES, SLICES
+from shoal.kube.resources import SERVICES, SLICES, Json, Meta, Resource
+from shoal.routing.inputs.reading import SERVICE_NAME
 
 
 class _Shelf:

@@ -11,7 +11,6 @@ from shoal.runtime.kinds import is_reserved
 from shoal.sharding.buckets import shorten
 from shoal.sharding.records import OPERATOR_LABEL
 
-SECRETS = Resource("", "v1", "secrets", "Secret", namespaced=True)
 CONFIGURATIONS = {
     mutates: Resource("admissionregistration.k8s.io", "v1", f"{kind.lower()}s", kind, namespaced=False)
     for mutates, kind in ((True, "MutatingWebhookConfiguration"), (False, "ValidatingWebhookConfiguration"))

@@ -13,7 +13,7 @@ import msgspec
 from shoal.kube.client import Client, Query
 from shoal.kube.errors import AlreadyExists, Conflict, KubeError, NotFound
 from shoal.kube.reflector import Mirror, Reflector
-from shoal.kube.resources import LEASES, PODS, Json, Resource
+from shoal.kube.resources import LEASES, NODES, PODS, Json, Resource
 from shoal.sandbox.nodes import reports
 from shoal.sandbox.nodes.addresses import PodAddresses
 from shoal.sandbox.nodes.identities import Identities
@@ -21,7 +21,6 @@ from shoal.sandbox.nodes.layout import SIMULATED, STOPPED, Layout, node_address
 
 log = logging.getLogger(__name__)
 
-NODES = Resource("", "v1", "nodes", "Node", namespaced=False)
 _LEASE_NAMESPACE = "kube-node-lease"
 _STATUS_SECONDS = 300.0
 _WORKERS = 16

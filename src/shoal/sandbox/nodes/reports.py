@@ -2,6 +2,7 @@
 
 from hashlib import sha256
 
+from shoal import names
 from shoal.kube.resources import Json
 from shoal.sandbox.nodes.layout import REGION, SIMULATED
 
@@ -25,8 +26,8 @@ def new_node(name: str, zone: str, address: str, version: str, now: str) -> Json
         "kubernetes.io/hostname": name,
         "kubernetes.io/os": "linux",
         "kubernetes.io/arch": "amd64",
-        "topology.kubernetes.io/region": REGION,
-        "topology.kubernetes.io/zone": zone,
+        names.REGION: REGION,
+        names.ZONE: zone,
     }
     status = {
         "capacity": _CAPACITY,
@@ -49,8 +50,8 @@ def inventory(name: str) -> Json:
     images = []
     for index in range(_IMAGES):
         image = f"registry.example.invalid/team-{index % 7}/service-{index}"
-        names = [f"{image}@sha256:{sha256(image.encode()).hexdigest()}", f"{image}:v1.{index}.0"]
-        images.append({"names": names, "sizeBytes": (_IMAGES - index) * 10_000_019})
+        aliases = [f"{image}@sha256:{sha256(image.encode()).hexdigest()}", f"{image}:v1.{index}.0"]
+        images.append({"names": aliases, "sizeBytes": (_IMAGES - index) * 10_000_019})
     info = {
         "machineID": machine[:32],
         "systemUUID": machine[16:48],

@@ -5,12 +5,11 @@ from contextlib import suppress
 
 from shoal.kube.client import Client
 from shoal.kube.errors import Conflict, KubeError, NotFound
-from shoal.kube.resources import Json, Resource
+from shoal.kube.resources import NAMESPACES, Json, Resource
 from shoal.sandbox.sync_client import SyncClient
 from shoal.sandbox.testing.installer import CRD
 from shoal.sandbox.waiting import eventually
 
-NAMESPACES = Resource("", "v1", "namespaces", "Namespace", namespaced=False)
 _FINALIZER_SECONDS = 10
 
 
