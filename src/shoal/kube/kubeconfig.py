@@ -11,6 +11,7 @@ from shoal.kube.credentials import Credentials, Grant, Sources, basic, bearer
 from shoal.kube.errors import ConfigError, CredentialError
 from shoal.kube.kubeconfig_files import Cluster, Context, Entry, Merged, User, merge
 from shoal.kube.proxy import Address, parse_address, proxy_variable
+from shoal.net.addresses import host_port
 from shoal.report.words import some
 
 _SERVICE_ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"
@@ -255,7 +256,7 @@ def _pod_namespace() -> str:
 
 def _in_cluster(account: Path, namespace: str | None) -> Config:
     host, port = os.environ["KUBERNETES_SERVICE_HOST"], os.environ["KUBERNETES_SERVICE_PORT"]
-    address = parse_address(f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}")
+    address = parse_address(f"https://{host_port(host, port)}")
     if address is None:
         raise ConfigError("$KUBERNETES_SERVICE_HOST and $KUBERNETES_SERVICE_PORT are not a host and a port")
     authority = account / "ca.crt" if _exists(account / "ca.crt") else None

@@ -15,6 +15,6 @@ def parse_listen(flag: str, text: str) -> tuple[str, int]:
     return match[1] or match[2] or "127.0.0.1", int(match[3])
 
 
-def host_port(host: str, port: int) -> str:
+def host_port(host: str, port: int | str) -> str:
     """`HOST:PORT` or `[IPV6]:PORT`."""
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"

@@ -9,6 +9,7 @@ from collections.abc import Callable, Hashable, Set
 from functools import lru_cache
 from typing import Generic, NamedTuple, TypeVar
 
+from shoal.net.addresses import host_port
 from shoal.net.dial import accepts
 from shoal.net.resolver import is_ip, resolve
 
@@ -28,7 +29,7 @@ class Target(NamedTuple):
     port: int
 
     def __str__(self) -> str:
-        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+        return host_port(self.host, self.port)
 
 
 class Verdict(NamedTuple):

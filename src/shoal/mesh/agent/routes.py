@@ -13,6 +13,7 @@ from shoal.mesh.agent.state import State
 from shoal.mesh.keys import Drop
 from shoal.mesh.members import Membership
 from shoal.mesh.ring import position
+from shoal.net.addresses import host_port
 
 SMALL = "/alwayshappy"
 LARGE = "/v1/large"
@@ -77,7 +78,7 @@ class Routes:
             "headers": headers,
             "user_agent": _text(request.header(b"user-agent")),
             "request_uri": _text(request.target),
-            "remote_addr": f"[{host}]:{port}" if ":" in host else f"{host}:{port}",
+            "remote_addr": host_port(host, port),
             "last_check_result": results,
         }
         body = msgspec.json.format(msgspec.json.encode(answer), indent=1) + b"\n"

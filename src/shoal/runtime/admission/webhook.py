@@ -14,6 +14,7 @@ from shoal.errors import InputError, ShoalError
 from shoal.kube.client import Client
 from shoal.kube.errors import Forbidden, NotFound
 from shoal.kube.resources import Resource
+from shoal.net.addresses import host_port
 from shoal.net.listening import load_certificate, server_tls
 from shoal.net.server import Server
 from shoal.runtime.admission.configurations import (
@@ -92,7 +93,7 @@ class Webhook:
         tls = server_tls()
         host, port = self._address
         async with Server(routes, host, port, tls=tls, max_body=_MAX_BODY) as server:
-            address = f"[{host}]:{server.port}" if ":" in host else f"{host}:{server.port}"
+            address = host_port(host, server.port)
             log.info("serving admission handlers on %s", address)
             url = f"https://{address}" if self._url == "self" else self._url
             self._trust = Trust(
