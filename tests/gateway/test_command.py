@@ -4,8 +4,8 @@ import pytest
 import yaml
 
 from shoal.errors import InputError, ShoalError
-from shoal.gateway.certificate import Certificate
 from shoal.gateway.clusters import load_cluster
+from shoal.kube.certificate import Certificate
 from shoal.kube.kubeconfig import load_config
 from shoal.net.certificates import Authority
 

@@ -48,9 +48,9 @@ def gateway(
 
     import uvloop
 
-    from shoal.gateway.certificate import Certificate
     from shoal.gateway.clusters import load_cluster
     from shoal.gateway.service import serve
+    from shoal.kube.certificate import Certificate
     from shoal.runtime.logs import set_up_logging
 
     clusters = [load_cluster(kubeconfig, context) for context in namespaces.contexts]

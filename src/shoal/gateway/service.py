@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from contextlib import AsyncExitStack, suppress
 from typing import Any
 
-from shoal.gateway.certificate import Certificate
 from shoal.gateway.clusters import Cluster
 from shoal.gateway.dispatch import Dispatcher
 from shoal.gateway.front import Front
 from shoal.gateway.namespace_map import NamespaceMap
+from shoal.kube.certificate import Certificate
 from shoal.net import listening
 from shoal.net.server import ARRIVAL_SECONDS, allow_most_connections
 from shoal.process.signals import told_to_stop
@@ -46,6 +46,7 @@ async def serve(
             metrics = await stack.enter_async_context(metrics_server(front, clusters, *metrics_listen))
             log.info("serving /metrics and /healthz on %s:%d", metrics_listen[0], metrics.port)
         host, port = listen
+        certificate.context.set_alpn_protocols(["http/1.1"])
         listener = await listening.listen(front.accept, host, port, certificate.context, ARRIVAL_SECONDS)
         stack.push_async_callback(front.stop, GRACE_SECONDS)
         stack.callback(listener.close)

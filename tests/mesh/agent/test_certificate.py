@@ -2,7 +2,7 @@ import ssl
 
 from shoal.mesh.agent.server import Response, serve
 from shoal.mesh.agent.settings import read_settings
-from shoal.mesh.agent.trust import Certificate
+from shoal.mesh.agent.trust import own_certificate
 from shoal.net.certificates import Authority
 from shoal.net.probe import Request, probe
 
@@ -11,10 +11,11 @@ async def test_a_renewed_certificate_is_served_once_its_key_is_there_too(tmp_pat
     old, new = Authority.create("old"), Authority.create("new")
     chain, key = old.issue_server(["127.0.0.1"]).write(tmp_path, "tls")
     variables = {"KUBENURSE_CERT_FILE": str(chain), "KUBENURSE_CERT_KEY": str(key)}
-    certificate, renewed = Certificate(read_settings({}, [], variables)), new.issue_server(["127.0.0.1"])
+    certificate = own_certificate(read_settings({}, [], variables))
+    renewed = new.issue_server(["127.0.0.1"])
 
     async def trusted_by(authority):
-        certificate.refresh()
+        certificate.renew()
         tls = ssl.create_default_context(cadata=authority.certificate.decode())
         return (await probe(Request("127.0.0.1", port, tls=tls), 60)).status == 200
 

@@ -2,7 +2,7 @@ import pytest
 
 from shoal.errors import InputError
 from shoal.mesh.agent.settings import read_settings
-from shoal.mesh.agent.trust import Certificate, Trust
+from shoal.mesh.agent.trust import Trust, own_certificate
 
 
 def read(given):
@@ -54,7 +54,7 @@ def test_a_bad_certificate_file_names_its_variable():
     with pytest.raises(InputError, match="KUBENURSE_EXTRA_CA"):
         Trust(read({"KUBENURSE_EXTRA_CA": __file__}), None)
     with pytest.raises(InputError, match="KUBENURSE_CERT_FILE"):
-        Certificate(read({"KUBENURSE_CERT_FILE": __file__, "KUBENURSE_CERT_KEY": __file__}))
+        own_certificate(read({"KUBENURSE_CERT_FILE": __file__, "KUBENURSE_CERT_KEY": __file__}))
 
 
 def test_a_flag_beats_its_variable_even_a_bad_one():

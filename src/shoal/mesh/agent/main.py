@@ -24,7 +24,7 @@ from shoal.mesh.agent.routes import Routes
 from shoal.mesh.agent.server import serve
 from shoal.mesh.agent.settings import Settings
 from shoal.mesh.agent.state import USER_AGENT, State
-from shoal.mesh.agent.trust import Certificate, Trust
+from shoal.mesh.agent.trust import Trust, own_certificate
 from shoal.mesh.keys import KeyFile
 from shoal.mesh.members import Member, Membership
 
@@ -42,7 +42,7 @@ class Agent:
         self._state = state
         self._client = client
         self._keys = KeyFile(settings.key_file) if settings.key_file else None
-        self._certificate = Certificate(settings) if settings.tls_port else None
+        self._certificate = own_certificate(settings) if settings.tls_port else None
         trust = Trust(settings, client.config)
         self._membership = self._choose_membership()
         self._checks = Checks(state, client.config, trust, os.environ)
@@ -115,7 +115,7 @@ class Agent:
                 if self._keys:
                     self._keys.refresh()
                 if self._certificate:
-                    self._certificate.refresh()
+                    self._certificate.renew()
                 if settings.neighbourhood:
                     self._peers.start_round(tasks, int(number), left * _PROBING)
                 await asyncio.sleep(left * _REPORT_AT)

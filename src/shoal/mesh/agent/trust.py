@@ -4,11 +4,11 @@ import ssl
 from functools import cached_property
 
 from shoal.errors import InputError
+from shoal.kube.certificate import Certificate
 from shoal.kube.kubeconfig import Config
 from shoal.kube.pem_files import PemFiles
 from shoal.kube.tls import TlsMaterial, certificates_in, tls_context
 from shoal.mesh.agent.settings import Settings
-from shoal.net.listening import load_certificate, server_tls
 from shoal.net.nameless import nameless_file
 
 
@@ -42,19 +42,9 @@ def _authorities(path: str) -> bytes:
     return data
 
 
-class Certificate:
-    """The agent's own, which follows its files: once it had expired, every peer would find this node dead."""
-
-    def __init__(self, settings: Settings) -> None:
-        self.context = server_tls()
-        self.context.num_tickets = 0
-        files = {"KUBENURSE_CERT_FILE": settings.cert_file, "KUBENURSE_CERT_KEY": settings.cert_key}
-        self.refresh = PemFiles(files, self._load).renew
-
-    def _load(self, certificate: bytes, key: bytes) -> None:
-        try:
-            load_certificate(self.context, certificate, key)
-        except ssl.SSLError:
-            raise InputError(
-                "KUBENURSE_CERT_FILE and KUBENURSE_CERT_KEY are not a PEM certificate and its unencrypted key"
-            ) from None
+def own_certificate(settings: Settings) -> Certificate:
+    """It follows its files: once it had expired, every peer would find this node dead."""
+    variables = ("KUBENURSE_CERT_FILE", "KUBENURSE_CERT_KEY")
+    certificate = Certificate(settings.cert_file, settings.cert_key, variables)
+    certificate.context.num_tickets = 0
+    return certificate

@@ -1,4 +1,4 @@
-"""The gateway's serving certificate."""
+"""A server's certificate, which follows its files."""
 
 import ssl
 
@@ -8,11 +8,14 @@ from shoal.net.listening import load_certificate, server_tls
 
 
 class Certificate:
-    def __init__(self, certificate: str, key: str) -> None:
-        self._named = f"--tls-cert {certificate} and --tls-key {key}"
+    def __init__(
+        self, certificate: str, key: str, flags: tuple[str, str] = ("--tls-cert", "--tls-key")
+    ) -> None:
+        """`flags` are what an error calls the two files."""
+        files = dict(zip(flags, (certificate, key), strict=True))
+        self._named = " and ".join(f"{flag} {file}" for flag, file in files.items())
         self.context = server_tls()
-        self.context.set_alpn_protocols(["http/1.1"])
-        self.renew = PemFiles({"--tls-cert": certificate, "--tls-key": key}, self._load).renew
+        self.renew = PemFiles(files, self._load).renew
 
     def _load(self, certificate: bytes, key: bytes) -> None:
         try:
