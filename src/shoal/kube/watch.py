@@ -50,10 +50,11 @@ async def check_watchable(client: Client, query: Query) -> None:
     url = query.url(watch="true", resourceVersion=await current_version(client, query), timeoutSeconds=1)
     async with client.transport.stream(url, headers={"Accept": METADATA}, timeout=client.timeout) as stream:
         if stream.status != 200:
-            raise await _refusal(f"watch {query.resource}", stream)
+            raise await refusal(f"watch {query.resource}", stream)
 
 
-async def _refusal(action: str, stream: Stream) -> KubeError:
+async def refusal(action: str, stream: Stream) -> KubeError:
+    """The error in a stream that did not begin with 200. Its body may come in pieces, or never end."""
     body = b""
     with suppress(TimeoutError):
         async with asyncio.timeout(5):
@@ -116,7 +117,7 @@ class Watch:
         ) as stream:
             if stream.status != 200:
                 await asyncio.sleep(min(stream.retry_after or 0, 30))
-                raise await _refusal(action, stream)
+                raise await refusal(action, stream)
             self.problem = None
             partial = bytearray()
             try:

@@ -11,10 +11,10 @@ import msgspec
 
 from shoal.kube.backoff import backoff
 from shoal.kube.client import JSON, Client, Query
-from shoal.kube.errors import Forbidden, Gone, KubeError, ServerError, Unreachable, api_error
+from shoal.kube.errors import Forbidden, Gone, KubeError, ServerError, Unreachable
 from shoal.kube.reflector import Retrier
 from shoal.kube.resources import Meta, read_meta
-from shoal.kube.watch import Watch
+from shoal.kube.watch import Watch, refusal
 
 _BETWEEN_ITEMS = b'},{"metadata":{'
 _LONGEST_PAUSE = 55.0
@@ -125,7 +125,7 @@ class Follower:
             ):
                 if stream.status != 200:
                     await asyncio.sleep(min(stream.retry_after or 0, 30))
-                    raise api_error(action, stream.status, await stream.read())
+                    raise await refusal(action, stream)
                 while chunk := await stream.read():
                     put(reader.feed(chunk))
                 put(reader.finish())
