@@ -5,10 +5,7 @@ from typing import Annotated
 
 import typer
 
-from shoal.cli import options
-from shoal.errors import InputError
-
-MOST_OVERLOAD = 100_000
+from shoal.cli import options, route_options
 
 
 def simulate(
@@ -31,22 +28,10 @@ def simulate(
     from shoal.routing.cases import read_cases
     from shoal.routing.cases_comparison import as_data, as_text, compare
 
-    limit = _limit(max_overload)
+    limit = route_options.input_settings(max_overload).limit
     comparisons = [compare(case, limit) for case in read_cases(cases)]
     if output is options.Format.JSON:
         print(json.dumps([as_data(each) for each in comparisons]))
     else:
         encoding = sys.stdout.encoding
         print(as_text(comparisons, limit).encode(encoding, "backslashreplace").decode(encoding))
-
-
-def _limit(text: str) -> float:
-    try:
-        percent = float(text.strip().removesuffix("%"))
-    except ValueError:
-        percent = -1
-    if not 0 <= percent <= MOST_OVERLOAD:
-        raise InputError(
-            f"--max-overload must be a percentage from 0 to {MOST_OVERLOAD:,}, like 20, not {text!r}"
-        )
-    return percent / 100
