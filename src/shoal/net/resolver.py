@@ -11,6 +11,7 @@ import threading
 from concurrent.futures import Future
 
 _running: dict[str, Future[list[str]]] = {}
+"""A lookup leaves before its waiters wake, so that one who asks again gets a new answer."""
 
 
 def is_ip(host: str) -> bool:
@@ -26,12 +27,13 @@ async def resolve(host: str) -> list[str]:
     if is_ip(host):
         return [host]
     lookup = _running.get(host)
-    if lookup is None or lookup.done():
+    if lookup is None:
         lookup = _running[host] = Future()
         lookup.set_running_or_notify_cancel()  # One waiter's timeout must not cancel it for all.
         try:
             threading.Thread(target=_look_up, args=(host, lookup), name="shoal-dns", daemon=True).start()
         except RuntimeError:
+            _running.pop(host, None)
             lookup.set_exception(OSError(errno.ENOMEM, "cannot start a thread"))
     return await asyncio.wrap_future(lookup)
 
@@ -40,6 +42,8 @@ def _look_up(host: str, lookup: Future[list[str]]) -> None:
     try:
         found = socket.getaddrinfo(host.encode(), None, type=socket.SOCK_STREAM)
     except Exception as error:
+        _running.pop(host, None)
         lookup.set_exception(error)
     else:
+        _running.pop(host, None)
         lookup.set_result(list(dict.fromkeys(str(entry[4][0]) for entry in found)))
