@@ -68,7 +68,12 @@ class ServiceReconciler:
             memory = self._memories[key] = _Memory(metadata["uid"])
         await self._inputs.synced()
         slices = await ctx.lookup(str(SLICES), BY_SERVICE, key)
-        situation = await self._inputs.situation(service, slices, _last_limit(memory, slices))
+        try:
+            situation = await self._inputs.situation(service, slices, _last_limit(memory, slices))
+        finally:
+            # If it was swept meanwhile, the inputs have learnt of it again, and no later sweep would find it.
+            if key not in self._memories:
+                self._inputs.forget(metadata["namespace"], metadata["name"])
         decision = decide(service, situation, self._inputs.data_plane)
         brief = brief_of(situation).text() if decision.webhook else None
         if brief and len(brief) > MAX_LENGTH:
