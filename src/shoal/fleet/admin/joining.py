@@ -3,6 +3,7 @@
 import base64
 import json
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import msgspec
@@ -16,7 +17,7 @@ from shoal.fleet.services import standard
 from shoal.fleet.services.names import FLEET_SERVICES, SERVICE_EXPORTS, SERVICE_IMPORTS
 from shoal.fleet.services.ranges import declared
 from shoal.kube.client import Client
-from shoal.kube.errors import Conflict, CredentialError, UnknownResource
+from shoal.kube.errors import Conflict, CredentialError, NotFound, UnknownResource
 from shoal.kube.proxy import parse_address
 from shoal.kube.resources import CRDS, LEASES, NAMESPACES, SECRETS, Json
 from shoal.kube.selectors import labels_text
@@ -117,6 +118,11 @@ async def enrol(
     pod_ranges: Sequence[str] | None = None,
 ) -> Json:
     """The hub's half of a join. Returns the Cluster."""
+    known = await find(hub, names.CLUSTERS, name)
+    if known is None or has_left(known):
+        # With a heartbeat from before it left, it would count as gone silent, and not as yet to be heard.
+        with suppress(NotFound):
+            await hub.patch(LEASES, names.HEARTBEAT, {"spec": None}, names.member_namespace(name))
     # The Cluster comes after its namespace, so that the hub controller finds somewhere to write.
     for obj in roles.for_member_namespace(name):
         await hub.apply(obj, manager=MANAGER)
