@@ -870,7 +870,7 @@ spec:
                           maximum: 65535
                         name:
                           type: string
-                          pattern: ^([a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?)?$
+                          pattern: ^([a-z0-9](?:[-a-z0-9]{0,61}[a-z0-9])?)?$
                           default: ""
                         protocol:
                           type: string
@@ -882,7 +882,7 @@ spec:
                         appProtocol:
                           type: string
                           maxLength: 253
-                          pattern: ^(([a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?(\.[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                          pattern: ^((?:[a-z0-9](?:[-a-z0-9]*[a-z0-9])?(?:\.[a-z0-9](?:[-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                           default: ""
                     maxItems: 100
                   families:
@@ -916,7 +916,7 @@ spec:
                     type: object
                     additionalProperties:
                       type: string
-                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                      pattern: ^(?:[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                   annotations:
                     type: object
                     additionalProperties:
@@ -938,7 +938,7 @@ spec:
               hostname:
                 type: string
                 maxLength: 253
-                pattern: ^([a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?(\.[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?)*)?$
+                pattern: ^([a-z0-9](?:[-a-z0-9]{0,61}[a-z0-9])?(\.[a-z0-9](?:[-a-z0-9]{0,61}[a-z0-9])?)*)?$
                 default: ""
               load:
                 type: object
@@ -1022,7 +1022,7 @@ spec:
                       maximum: 65535
                     name:
                       type: string
-                      pattern: ^([a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?)?$
+                      pattern: ^([a-z0-9](?:[-a-z0-9]{0,61}[a-z0-9])?)?$
                       default: ""
                     protocol:
                       type: string
@@ -1034,7 +1034,7 @@ spec:
                     appProtocol:
                       type: string
                       maxLength: 253
-                      pattern: ^(([a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?(\.[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                      pattern: ^((?:[a-z0-9](?:[-a-z0-9]*[a-z0-9])?(?:\.[a-z0-9](?:[-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                       default: ""
                 maxItems: 100
               endpoints:
@@ -1049,11 +1049,11 @@ spec:
                       maxLength: 45
                     hostname:
                       type: string
-                      pattern: ^([a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?)?$
+                      pattern: ^([a-z0-9](?:[-a-z0-9]{0,61}[a-z0-9])?)?$
                       default: ""
                     zone:
                       type: string
-                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                      pattern: ^(?:[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                       default: ""
                 maxItems: 1000
 ---
@@ -1185,7 +1185,7 @@ spec:
                           maximum: 65535
                         name:
                           type: string
-                          pattern: ^([a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?)?$
+                          pattern: ^([a-z0-9](?:[-a-z0-9]{0,61}[a-z0-9])?)?$
                           default: ""
                         protocol:
                           type: string
@@ -1197,7 +1197,7 @@ spec:
                         appProtocol:
                           type: string
                           maxLength: 253
-                          pattern: ^(([a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?(\.[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                          pattern: ^((?:[a-z0-9](?:[-a-z0-9]*[a-z0-9])?(?:\.[a-z0-9](?:[-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                           default: ""
                     maxItems: 100
                   families:
@@ -1231,7 +1231,7 @@ spec:
                     type: object
                     additionalProperties:
                       type: string
-                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                      pattern: ^(?:[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                   annotations:
                     type: object
                     additionalProperties:
@@ -1332,7 +1332,7 @@ spec:
                                 maximum: 65535
                               name:
                                 type: string
-                                pattern: ^([a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?)?$
+                                pattern: ^([a-z0-9](?:[-a-z0-9]{0,61}[a-z0-9])?)?$
                                 default: ""
                               protocol:
                                 type: string
@@ -1344,7 +1344,7 @@ spec:
                               appProtocol:
                                 type: string
                                 maxLength: 253
-                                pattern: ^(([a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?(\.[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                                pattern: ^((?:[a-z0-9](?:[-a-z0-9]*[a-z0-9])?(?:\.[a-z0-9](?:[-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                                 default: ""
                           maxItems: 100
                         families:
@@ -1378,7 +1378,7 @@ spec:
                           type: object
                           additionalProperties:
                             type: string
-                            pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                            pattern: ^(?:[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                         annotations:
                           type: object
                           additionalProperties:

@@ -7,5 +7,8 @@ ZONE = "topology.kubernetes.io/zone"
 
 DNS_LABEL = re.compile(r"[a-z0-9](?:[-a-z0-9]{0,61}[a-z0-9])?")
 _NAME = r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
-LABEL_KEY = re.compile(rf"(?:[a-z0-9](?:[-a-z0-9.]{{0,251}}[a-z0-9])?/)?{_NAME}")
+_PART = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"  # Kubernetes limits the length of a prefix, not of its parts.
+QUALIFIED_NAME = rf"(?:{_PART}(?:\.{_PART})*/)?{_NAME}"
+"""A label key but for the limit on its prefix. That takes a lookahead, which a CRD's pattern cannot have."""
+LABEL_KEY = re.compile(rf"(?![^/]{{254}}){QUALIFIED_NAME}")
 LABEL_VALUE = re.compile(rf"(?:{_NAME})?")

@@ -11,6 +11,7 @@ import msgspec
 from msgspec import Meta
 
 from shoal.fleet.names import API_VERSION
+from shoal.names import DNS_LABEL, LABEL_VALUE, QUALIFIED_NAME
 from shoal.runtime.kinds import Column, Object, resource
 
 MAX_CHUNKS = 200
@@ -19,10 +20,9 @@ MAX_DEAD = 100
 MAX_FINDINGS = 5000
 MAX_METADATA_BYTES = 4096
 
-LABEL = "[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
-WORD = "[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
-QUALIFIED = rf"({LABEL}(\.{LABEL})*/)?{WORD}"
-_Label = Annotated[str, Meta(pattern=f"^({LABEL})?$")]
+_DOMAIN = rf"{DNS_LABEL.pattern}(\.{DNS_LABEL.pattern})*"
+_LabelValue = Annotated[str, Meta(pattern=f"^{LABEL_VALUE.pattern}$")]
+_Label = Annotated[str, Meta(pattern=f"^({DNS_LABEL.pattern})?$")]
 _Address = Annotated[str, Meta(max_length=45)]
 _Sequence = Annotated[int, Meta(ge=0, le=1 << 53)]
 _ChunkId = Annotated[str, Meta(pattern="^[0-9a-f]{10}$")]
@@ -40,7 +40,7 @@ class Port(Value, frozen=True):
     port: Annotated[int, Meta(ge=1, le=65535)]
     name: _Label = ""
     protocol: Literal["TCP", "UDP", "SCTP"] = "TCP"
-    app_protocol: Annotated[str, Meta(pattern=f"^({QUALIFIED})?$", max_length=253)] = ""
+    app_protocol: Annotated[str, Meta(pattern=f"^({QUALIFIED_NAME})?$", max_length=253)] = ""
 
 
 Ports = Annotated[tuple[Port, ...], Meta(max_length=MAX_PORTS)]
@@ -56,7 +56,7 @@ class Properties(Value, frozen=True):
     """Of ClientIP session affinity. 0 is no affinity."""
     internal_traffic_policy: Literal["Cluster", "Local"] = "Cluster"
     traffic_distribution: Annotated[str, Meta(max_length=63)] = ""
-    labels: dict[str, Annotated[str, Meta(pattern=f"^({WORD})?$")]] = {}
+    labels: dict[str, _LabelValue] = {}
     annotations: dict[str, str] = {}
 
     @property
@@ -82,7 +82,7 @@ class ExportSpec(Value, frozen=True):
     chunks: Annotated[tuple[_ChunkId, ...], Meta(max_length=MAX_CHUNKS)] = ()
     ips: Annotated[tuple[_Address, ...], Meta(max_length=16)] = ()
     """Its load balancer's."""
-    hostname: Annotated[str, Meta(pattern=rf"^({LABEL}(\.{LABEL})*)?$", max_length=253)] = ""
+    hostname: Annotated[str, Meta(pattern=f"^({_DOMAIN})?$", max_length=253)] = ""
     load: Load | None = None
     checks: bool = True
     """Whether other members may dial its pods."""
@@ -98,7 +98,7 @@ class Export(Object):
 class Endpoint(Value, frozen=True):
     address: _Address
     hostname: _Label = ""
-    zone: Annotated[str, Meta(pattern=f"^({WORD})?$")] = ""
+    zone: _LabelValue = ""
 
 
 class ChunkSpec(Value, frozen=True):

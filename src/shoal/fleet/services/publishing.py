@@ -1,6 +1,5 @@
 """From what the members say of one service to what all of them are told. It does no I/O and is told the time."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -10,7 +9,6 @@ from shoal.fleet.services import health
 from shoal.fleet.services.conflicts import resolve
 from shoal.fleet.services.kinds import (
     MAX_METADATA_BYTES,
-    QUALIFIED,
     ChunkSpec,
     Exclusion,
     ExportSpec,
@@ -22,10 +20,10 @@ from shoal.fleet.services.kinds import (
 from shoal.fleet.services.places import Location
 from shoal.fleet.services.ranges import Claim, Ranges, is_ordinary
 from shoal.fleet.services.shedding import with_sheds
+from shoal.names import LABEL_KEY
 
 KEEP_WITHDRAWN = 30 * 86400
 """As long as a token lasts, and so as long as an agent can be away."""
-_KEY = re.compile(QUALIFIED)
 _LONGEST_KEY = 253
 
 Chunks = Mapping[tuple[str, str], ChunkSpec]
@@ -175,7 +173,7 @@ def _harmless(properties: Properties) -> Properties:
         return {
             key: value
             for key, value in pairs.items()
-            if len(key) <= _LONGEST_KEY and _KEY.fullmatch(key) and "shoal.dev/" not in key
+            if len(key) <= _LONGEST_KEY and LABEL_KEY.fullmatch(key) and "shoal.dev/" not in key
         }
 
     families = tuple(dict.fromkeys(properties.families))
