@@ -8,11 +8,11 @@ from shoal.kube.client import Client
 from shoal.kube.errors import Forbidden, NotFound
 from shoal.kube.resources import SERVICES, SLICES, Json
 from shoal.kube.selectors import labels_text
-from shoal.names import DNS_LABEL
+from shoal.names import DNS_LABEL, SERVICE_NAME
 from shoal.routing.explain import Explanation, Report, explain, report
 from shoal.routing.inputs.cluster import ClusterInputs
 from shoal.routing.inputs.once import read_once
-from shoal.routing.inputs.reading import PREFER, SERVICE_NAME
+from shoal.routing.inputs.reading import PREFER
 from shoal.routing.inputs.settings import InputSettings
 
 _NAME = re.compile(rf"(?:(?:svc|services?)/)?({DNS_LABEL.pattern})")

@@ -2,6 +2,7 @@
 
 import hashlib
 
+from shoal import names
 from shoal.kube.resources import SERVICES as SERVICES
 from shoal.kube.resources import SLICES as SLICES
 from shoal.kube.resources import Resource
@@ -22,8 +23,8 @@ SERVICE_NAME = "multicluster.kubernetes.io/service-name"
 """On the slices that hold all of an import's healthy endpoints. The derived Service's slices lack it."""
 SOURCE_CLUSTER = "multicluster.kubernetes.io/source-cluster"
 """On every slice of an import, the derived Service's too."""
-LOCAL_SERVICE_NAME = "kubernetes.io/service-name"
-MANAGED_BY = "endpointslice.kubernetes.io/managed-by"
+LOCAL_SERVICE_NAME = names.SERVICE_NAME
+MANAGED_BY = names.MANAGED_BY
 MANAGER = "fleet.shoal.dev"
 IMPORT = "fleet.shoal.dev/import"
 """On a ServiceImport and all that the agent makes for it: the service's name."""

@@ -3,9 +3,10 @@
 from collections.abc import Awaitable, Callable
 
 from shoal.kube.resources import SLICES, Json
+from shoal.names import MANAGED_BY, SERVICE_NAME
 from shoal.routing.controller.hinting import IS_BRIEFED, add_hints
 from shoal.routing.controller.reconciler import BY_SERVICE
-from shoal.routing.inputs.reading import MANAGED_BY, SERVICE_NAME, SLICE_CONTROLLER
+from shoal.routing.inputs.reading import SLICE_CONTROLLER
 from shoal.routing.policy import OPERATOR, SYSTEM_NAMESPACES
 from shoal.runtime.admission.request import AdmissionRequest
 from shoal.runtime.context import Context

@@ -8,13 +8,11 @@ from typing import Any, NamedTuple
 from shoal.errors import InputError
 from shoal.kube.selector_parsing import selector_object
 from shoal.kube.selectors import selector_text
-from shoal.names import DNS_LABEL
+from shoal.names import DNS_LABEL, MANAGED_BY
 from shoal.routing.inputs.settings import MAX_LIMIT
 from shoal.routing.situation import Endpoint, Port, Slice, Wishes
 from shoal.topology.places import Place
 
-SERVICE_NAME = "kubernetes.io/service-name"
-MANAGED_BY = "endpointslice.kubernetes.io/managed-by"
 SLICE_CONTROLLER = "endpointslice-controller.k8s.io"
 
 ENABLED = "routing.shoal.dev/enabled"

@@ -7,7 +7,7 @@ import msgspec
 from shoal.kube.client import Client, Query
 from shoal.kube.reflector import Reflector
 from shoal.kube.resources import SERVICES, SLICES, Json, Meta, Resource
-from shoal.routing.inputs.reading import SERVICE_NAME
+from shoal.names import SERVICE_NAME
 
 
 class _Shelf:
