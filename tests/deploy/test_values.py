@@ -51,6 +51,10 @@ def test_every_workload_is_confined_probed_sized_and_protected():
         assert workload["kind"] == "DaemonSet" or workload["spec"]["selector"] in budgets
 
 
+def test_no_deployment_depends_on_one_pod():
+    assert min(obj["spec"]["replicas"] for obj in rendered(every_part()) if obj["kind"] == "Deployment") == 2
+
+
 def test_no_role_has_a_wildcard_and_routing_may_write_services_only_with_apply():
     def rules(values):
         return [rule for obj in rendered(values) for rule in obj.get("rules", ())]

@@ -53,7 +53,8 @@ fleet:
   # After `shoal fleet join`.
   agent:
     enabled: false
-    replicas: 1
+    # With one, the loss of its node would fail the whole member over before Kubernetes replaced the pod.
+    replicas: 2
     resources: {requests: {cpu: 100m, memory: 128Mi}}
   # clusterset.local, on a member.
   dns:
