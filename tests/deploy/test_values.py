@@ -55,6 +55,20 @@ def test_no_deployment_depends_on_one_pod():
     assert min(obj["spec"]["replicas"] for obj in rendered(every_part()) if obj["kind"] == "Deployment") == 2
 
 
+def test_replicas_keep_to_linux_and_apart_even_where_nodes_have_no_zone():
+    def pod(**collector):
+        objects = rendered({"mesh": {"enabled": True, "collector": collector}})
+        return next(obj["spec"]["template"]["spec"] for obj in objects if obj["kind"] == "Deployment")
+
+    near = {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [{"topologyKey": "rack"}]}}
+    spec = pod(nodeSelector={"pool": "system"}, affinity=near)
+    assert spec["nodeSelector"] == {"kubernetes.io/os": "linux", "pool": "system"}
+    (apart,) = spec["affinity"].pop("podAntiAffinity")["preferredDuringSchedulingIgnoredDuringExecution"]
+    assert apart["podAffinityTerm"]["topologyKey"] == "kubernetes.io/hostname"
+    assert spec["affinity"] == near
+    assert pod(affinity={"podAntiAffinity": {}})["affinity"] == {"podAntiAffinity": {}}
+
+
 def test_no_role_has_a_wildcard_and_routing_may_write_services_only_with_apply():
     def rules(values):
         return [rule for obj in rendered(values) for rule in obj.get("rules", ())]

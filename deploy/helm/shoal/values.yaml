@@ -23,7 +23,6 @@ mesh:
   agent:
     resources: {requests: {cpu: 10m, memory: 64Mi}, limits: {memory: 128Mi}}
     tolerations: [{operator: Exists}]
-    nodeSelector: {kubernetes.io/os: linux}
   collector:
     # One for each zone, since any of them may be behind the cut.
     replicas: 3

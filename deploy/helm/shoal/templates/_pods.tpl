@@ -54,7 +54,15 @@ spec:
     - name: {{ quote . }}
     {{- end }}
   {{- end }}
-  {{- range $key, $value := pick .values "nodeSelector" "tolerations" "affinity" "priorityClassName" }}
+  nodeSelector: {{ merge dict (.values.nodeSelector | default dict) (dict "kubernetes.io/os" "linux") | toJson }}
+  {{- $placement := pick .values "tolerations" "affinity" "priorityClassName" }}
+  {{- if and .spread (not (hasKey (.values.affinity | default dict) "podAntiAffinity")) }}
+  {{- /* The scheduler ignores both constraints below on a node that has no zone. */}}
+  {{- $term := dict "topologyKey" "kubernetes.io/hostname" "labelSelector" (dict "matchLabels" (dict "app.kubernetes.io/name" .name)) }}
+  {{- $apart := dict "preferredDuringSchedulingIgnoredDuringExecution" (list (dict "weight" 100 "podAffinityTerm" $term)) }}
+  {{- $_ := set $placement "affinity" (merge (dict "podAntiAffinity" $apart) (.values.affinity | default dict)) }}
+  {{- end }}
+  {{- range $key, $value := $placement }}
   {{ $key }}: {{ toJson $value }}
   {{- end }}
   {{- if .spread }}
