@@ -13,5 +13,6 @@ RUN python -m compileall -q -x site-packages /usr/local/lib
 COPY --from=build /opt/shoal /opt/shoal
 # NumPy would start a thread for each core of the node.
 ENV PATH=/opt/shoal/bin:$PATH PYTHONUNBUFFERED=1 OPENBLAS_NUM_THREADS=1
+# A number, so that the kubelet can tell that it is not root.
 USER 65532:65532
 ENTRYPOINT ["shoal"]

@@ -43,9 +43,11 @@ def test_every_workload_is_confined_probed_sized_and_protected():
     workloads = [obj for obj in objects if obj["kind"] in ("Deployment", "DaemonSet")]
     budgets = [obj["spec"]["selector"] for obj in objects if obj["kind"] == "PodDisruptionBudget"]
     assert len(workloads) == 9
+    assert "\nUSER 65532:65532\n" in (CHART.parents[2] / "Dockerfile").read_text()
     for workload in workloads:
         (container,) = workload["spec"]["template"]["spec"]["containers"]
         assert container["securityContext"]["readOnlyRootFilesystem"]
+        assert workload["spec"]["template"]["spec"]["securityContext"]["runAsNonRoot"]
         assert {"cpu", "memory"} == container["resources"]["requests"].keys()
         assert {"startupProbe", "readinessProbe", "livenessProbe"} <= container.keys()
         assert workload["kind"] == "DaemonSet" or workload["spec"]["selector"] in budgets

@@ -47,7 +47,8 @@ spec:
   # A replica has 25 s to finish its work, and is killed 15 s after that. The kubelet must not come first.
   terminationGracePeriodSeconds: 50
   enableServiceLinks: false
-  securityContext: {runAsNonRoot: true, runAsUser: 65532, runAsGroup: 65532, seccompProfile: {type: RuntimeDefault}}
+  # The image names the user, since OpenShift refuses a pod that chooses its own.
+  securityContext: {runAsNonRoot: true, seccompProfile: {type: RuntimeDefault}}
   {{- with $image.pullSecrets }}
   imagePullSecrets:
     {{- range . }}
