@@ -71,6 +71,13 @@ def test_replicas_keep_to_linux_and_apart_even_where_nodes_have_no_zone():
     assert pod(affinity={"podAntiAffinity": {}})["affinity"] == {"podAntiAffinity": {}}
 
 
+def test_a_load_balancer_can_be_closed_to_strangers():
+    values = every_part()
+    values["gateway"]["service"] = {"type": "LoadBalancer", "loadBalancerSourceRanges": ["192.0.2.0/24"]}
+    (service,) = (o for o in rendered(values, "--show-only=templates/gateway.yaml") if o["kind"] == "Service")
+    assert values["gateway"]["service"].items() <= service["spec"].items()
+
+
 def test_no_role_has_a_wildcard_and_routing_may_write_services_only_with_apply():
     def rules(values):
         return [rule for obj in rendered(values) for rule in obj.get("rules", ())]

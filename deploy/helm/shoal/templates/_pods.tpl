@@ -145,7 +145,7 @@ metadata:
 spec:
   {{- range $key, $value := omit $service "annotations" }}
   {{- if $value }}
-  {{ $key }}: {{ quote $value }}
+  {{ $key }}: {{ toJson $value }}
   {{- end }}
   {{- end }}
   selector: {app.kubernetes.io/name: {{ .name }}}
