@@ -56,6 +56,16 @@ def test_pods_outlast_the_grace_period_and_know_their_name():
     assert [variable["name"] for variable in pod["containers"][0]["env"]] == ["POD_NAME", "POD_UID"]
 
 
+def test_replicas_prefer_different_nodes_even_where_there_are_no_zones():
+    template = objects(SITES, "--only", "workload", "--image", "i:1")[0]["spec"]["template"]
+    (apart,) = template["spec"]["affinity"]["podAntiAffinity"][
+        "preferredDuringSchedulingIgnoredDuringExecution"
+    ]
+    term = apart["podAffinityTerm"]
+    assert term["topologyKey"] == "kubernetes.io/hostname"
+    assert term["labelSelector"]["matchLabels"].items() <= template["metadata"]["labels"].items()
+
+
 def test_handlers_get_a_service_that_reaches_their_port(write):
     # Only printed: a configuration that names a Service would send a test server off this machine.
     found = objects(write("validate('pods')", "mutate('pods')"), "-n", "ops")

@@ -95,8 +95,10 @@ def judge(thing, request):
     if request.operation == "DELETE" and thing["spec"].get("keep"):
         raise shoal.Deny("it is kept")
 """
-    serve(world, NO_BAD + source)
+    replica = serve(world, NO_BAD + source)
     in_force(world)
+    status, metrics = replica.get("/metrics")
+    assert status == 200 and "shoal_buckets_owned" not in metrics
     dry_run(world, world.thing("a"))
     world.create("a", keep=True)
     with pytest.raises(Forbidden, match="denied the request: it is kept"):

@@ -6,6 +6,7 @@ from shoal.kube.resources import Json
 from shoal.manifests.install import Install
 from shoal.names import ZONE
 
+_HOST = "kubernetes.io/hostname"
 _PROBE_PORT = 8080
 _WEBHOOK_PORT = 9443
 # `shoal run` kills a replica 15 s after its grace period. The kubelet must not come first.
@@ -38,6 +39,8 @@ def workload(install: Install, webhooks: bool) -> list[Json]:
 
 def _pod(install: Install, webhooks: bool) -> Json:
     drain = _DRAIN_SECONDS if webhooks else 0
+    replicas = {"labelSelector": {"matchLabels": install.selector}}
+    apart = {"weight": 100, "podAffinityTerm": {"topologyKey": _HOST, **replicas}}
     return {
         "serviceAccountName": install.operator,
         "terminationGracePeriodSeconds": math.ceil(install.grace_seconds) + _AFTER_GRACE + drain,
@@ -48,14 +51,11 @@ def _pod(install: Install, webhooks: bool) -> Json:
             "seccompProfile": {"type": "RuntimeDefault"},
         },
         "topologySpreadConstraints": [
-            {
-                "maxSkew": 1,
-                "topologyKey": key,
-                "whenUnsatisfiable": "ScheduleAnyway",
-                "labelSelector": {"matchLabels": install.selector},
-            }
-            for key in (ZONE, "kubernetes.io/hostname")
+            {"maxSkew": 1, "topologyKey": key, "whenUnsatisfiable": "ScheduleAnyway", **replicas}
+            for key in (ZONE, _HOST)
         ],
+        # The scheduler ignores both constraints on a node that has no zone.
+        "affinity": {"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [apart]}},
         "containers": [_container(install, webhooks)],
         "volumes": [{"name": "tmp", "emptyDir": {}}],
     }

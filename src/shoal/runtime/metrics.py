@@ -71,7 +71,9 @@ class ReplicaCollector(Collector):
         for name, (text, read) in _QUEUE.items():
             rows = [({"name": c.name, "controller": c.name}, read(c)) for c in controllers]
             yield from _family(f"workqueue_{name}", text, rows)
-        yield from self._sharding()
+        # Otherwise an alert on buckets that nobody owns would never end.
+        if self._replica.shares_work:
+            yield from self._sharding()
 
     def _sharding(self) -> Iterator[Metric]:
         replica = self._replica

@@ -46,6 +46,8 @@ class Replica:
         self.settings = settings
         self.terms = settings.terms(operator)
         names = tuple(sorted(declaration.name for declaration in self._declared.controllers))
+        self.shares_work = bool(names)
+        """With only admission handlers there is nothing to share out."""
         self.coordinator = Coordinator(
             config, operator.name, settings.identity, self.terms, names, settings.lease_seconds, restarted
         )
@@ -143,8 +145,7 @@ class Replica:
                 self.gate.on_change = self._gate_changed
                 for work in (self._recorder, *self.sources):
                     start(work.run())
-                # With only admission handlers there is nothing to share out.
-                member = start(self.coordinator.run()) if self.controllers else None
+                member = start(self.coordinator.run()) if self.shares_work else None
                 await stopping
                 clean = member is None or await self._leave(member)
             starting.cancel()
