@@ -4,6 +4,7 @@ import base64
 import json
 import os
 import signal
+import sys
 import time
 import uuid
 from datetime import datetime
@@ -16,6 +17,7 @@ from shoal.fleet.assignment import AssignmentSpec, Progress, SecretCopy, Share
 from shoal.fleet.cluster import Room
 from shoal.fleet.scheduling.room import fit, nodes_of
 from shoal.kube.errors import NotFound
+from shoal.process.tether import spawn
 from shoal.sandbox.fleet import Fleet
 from shoal.sandbox.nodes.reports import BEHAVIOUR
 from shoal.sandbox.sync_client import SyncClient
@@ -501,6 +503,27 @@ def test_a_restart_writes_nothing_and_catches_up_on_a_deletion(shop):
         return rig.writes(rig.fleet.hub) == before
 
     eventually(is_at_rest)
+
+
+def test_two_agents_share_a_member_and_one_carries_on_when_the_other_is_killed(rig, fleet):
+    shops = [Shop(rig) for _ in range(6)]
+    kubeconfig = rig.plane.service_account_kubeconfig(names.AGENT_NAMESPACE, names.AGENT_ACCOUNT)
+    command = [sys.executable, "-m", "shoal", "fleet", "agent", "--no-checks", *FLAGS]
+    log = fleet.directory / "second-agent.log"
+
+    def deliver(replicas):
+        for shop in shops:
+            shop.assign(deployment(), replicas=replicas)
+        for shop in shops:
+            shop.condition("Ready")
+            assert shop.replicas() == replicas
+        rig.await_beats(3)
+
+    with log.open("w") as output, spawn([*command, "--kubeconfig", kubeconfig], stderr=output):
+        eventually(lambda: "holding 128 buckets" in log.read_text(), PATIENCE)
+        deliver(1)
+    deliver(2)
+    assert "sending heartbeats" in log.read_text() and "Traceback" not in log.read_text()
 
 
 def test_no_heartbeat_while_the_member_does_not_answer(rig, fleet):
