@@ -4,6 +4,7 @@ import sys
 import tomllib
 from pathlib import Path
 
+import pytest
 import yaml
 
 from shoal.sandbox.binaries import binary
@@ -43,14 +44,16 @@ def test_bash_completes_commands_and_flags():
     assert completed("run", "--kube") == ["--kubeconfig"]
 
 
-def test_help_imports_nothing_heavy():
-    script = """
+@pytest.mark.parametrize("words", [["--help"], ["--version"]])
+def test_help_imports_nothing_heavy(words):
+    script = f"""
 import atexit, sys
 atexit.register(lambda: print(*sys.modules))
-sys.argv = ["shoal", "--help"]
+sys.argv = ["shoal", *{words}]
 from shoal.cli.main import main
 main()
 """
     imported = {name.partition(".")[0] for name in run(sys.executable, "-c", script).splitlines()[-1].split()}
     assert "typer" in imported
-    assert not imported & {"aiohttp", "asyncio", "cryptography", "dns", "highspy", "numpy", "rich", "yaml"}
+    heavy = {"aiohttp", "asyncio", "cryptography", "dns", "highspy", "numpy", "pydantic", "rich", "yaml"}
+    assert not imported & heavy

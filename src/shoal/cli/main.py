@@ -1,5 +1,6 @@
 """The `shoal` command. Each command imports what it needs when it runs, so that `--help` stays quick."""
 
+import gc
 import sys
 from typing import Annotated
 
@@ -65,6 +66,8 @@ def kubectl_plugin() -> None:
 
 
 def main(name: str = "shoal") -> None:
+    # What has been imported lives to the end, so no collection need look at it, not even the one at exit.
+    gc.freeze()
     try:
         app(prog_name=name, complete_var="_SHOAL_COMPLETE")
     except ShoalError as error:
