@@ -4,10 +4,14 @@ from collections.abc import Iterator
 import pytest
 
 from shoal.sandbox.control_plane import ControlPlane
-from tests.thrift import economise
+from tests.thrift import economise, slowest_first
 from tests.world import World
 
 economise()
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=slowest_first)
 
 
 @pytest.fixture(scope="session")

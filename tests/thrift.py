@@ -1,8 +1,34 @@
-"""Settings that make the suite's thousand processes cheaper, and change nothing that they do."""
+"""What makes the suite quicker, and changes nothing that it checks."""
 
 import os
 import ssl
 from pathlib import Path
+
+# The files that take minutes. Started last, one of them would keep a single worker busy long after the rest.
+_SLOW = (
+    "fleet/whole/test_losses.py",
+    "sharding/test_replicas.py",
+    "cli/test_chaos.py",
+    "manifests/test_running.py",
+    "fleet/services/test_fleet.py",
+    "sharding/test_faults.py",
+    "doctor/test_live.py",
+    "runtime/test_reconciling.py",
+    "mesh/test_network.py",
+    "doctor/split/test_etcd.py",
+    "doctor/test_versions.py",
+    "cli/test_demo.py",
+    "sharding/test_simulation.py",
+    "sandbox/test_control_plane.py",
+    "sandbox/test_pytest_plugin.py",
+    "runtime/test_admission.py",
+    "sharding/test_modes.py",
+)
+_RANKS = {Path(__file__).parent / name: rank for rank, name in enumerate(_SLOW)}
+
+
+def slowest_first(item):
+    return _RANKS.get(item.path, len(_RANKS))
 
 
 def economise():

@@ -17,7 +17,7 @@ _AUDIT_POLICY = {
     "rules": [{"level": "Metadata"}],
 }
 
-# etcd reports to each watch cache four times a second, and that is most of an idle sandbox's CPU.
+# etcd reports to each watch cache every second, and that is much of an idle sandbox's CPU.
 _UNCACHED = {
     "": "endpoints limitranges persistentvolumeclaims persistentvolumes podtemplates replicationcontrollers "
     "resourcequotas",

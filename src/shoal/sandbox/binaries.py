@@ -1,6 +1,7 @@
 """Finds Kubernetes, etcd and other programs: in KUBEBUILDER_ASSETS, on PATH, or in a cache that it fills."""
 
 import fcntl
+import functools
 import importlib.util
 import os
 import platform
@@ -60,13 +61,18 @@ def tool(name: str) -> Path:
 def version_of(server: Path) -> tuple[int, ...]:
     """Major, minor and patch version of etcd or kube-apiserver."""
     try:
-        output = subprocess.run([server, "--version"], capture_output=True, text=True, check=False).stdout
+        output = _version_text(server, server.stat().st_ctime_ns)
     except OSError as error:
         raise ShoalError(f"cannot run {server}: {error.strerror}. Replace or remove it.") from None
     found = re.search(r"(\d+)\.(\d+)\.(\d+)", output)
     if not found:
         raise ShoalError(f"{server} --version names no version. Replace or remove that file.")
     return tuple(map(int, found.groups()))
+
+
+@functools.cache
+def _version_text(server: Path, _changed: int) -> str:
+    return subprocess.run([server, "--version"], capture_output=True, text=True, check=False).stdout
 
 
 def cache_directory() -> Path:

@@ -51,6 +51,7 @@ class Etcd:
             "--heartbeat-interval=50",
             "--election-timeout=250",
             # The watch cache of a quiet resource learns only from these that it is up to date.
+            # A read waits 3 s for that, and the first report after a write is skipped.
             f"--{experimental}watch-progress-notify-interval=1s",
         ]
         for side in ("", "peer-"):

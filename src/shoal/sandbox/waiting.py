@@ -12,11 +12,11 @@ from typing import Any, TypeVar, cast
 T = TypeVar("T")
 
 
-def eventually(condition: Callable[[], T], timeout: float = 30, *, interval: float = 0.05) -> T:
+def eventually(condition: Callable[[], T], timeout: float = 30, *, interval: float | None = None) -> T:
     """The first truthy value of `condition()`."""
     __tracebackhide__ = True
     last: object
-    deadline = time.monotonic() + timeout
+    began = time.monotonic()
     while True:
         try:
             last = value = condition()
@@ -27,17 +27,18 @@ def eventually(condition: Callable[[], T], timeout: float = 30, *, interval: flo
                 return value
         except AssertionError as error:
             last = error
-        if time.monotonic() >= deadline:
+        if time.monotonic() >= began + timeout:
             raise _timed_out(condition, timeout, last)
-        time.sleep(interval)
+        time.sleep(_pause(began, interval))
 
 
 async def async_eventually(
-    condition: Callable[[], T | Awaitable[T]], timeout: float = 30, *, interval: float = 0.05
+    condition: Callable[[], T | Awaitable[T]], timeout: float = 30, *, interval: float | None = None
 ) -> T:
     """The first truthy value of `condition()`, which is awaited if it is awaitable."""
     __tracebackhide__ = True
     last: Any = "nothing: the first call never returned"
+    began = time.monotonic()
     try:
         async with asyncio.timeout(timeout) as limit:
             while True:
@@ -48,7 +49,7 @@ async def async_eventually(
                         return cast(T, last)
                 except AssertionError as error:
                     last = error
-                await asyncio.sleep(interval)
+                await asyncio.sleep(_pause(began, interval))
     except TimeoutError:
         if not limit.expired():
             raise
@@ -60,6 +61,11 @@ def source_of(function: Callable[..., object]) -> str:
         return " ".join(inspect.getsource(function).split())[:300]
     except (OSError, TypeError):
         return repr(function)
+
+
+def _pause(began: float, interval: float | None) -> float:
+    """Unless told, it asks less often as the wait grows: asking takes CPU from what is being waited for."""
+    return min(max(0.05, (time.monotonic() - began) / 10), 0.25) if interval is None else interval
 
 
 def _timed_out(condition: Callable[[], object], timeout: float, last: object) -> AssertionError:
