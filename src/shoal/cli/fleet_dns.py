@@ -84,12 +84,11 @@ def dns(
         state=state,
     )
 
-    import uvloop
-
     from shoal.fleet.dns.service import serve
     from shoal.kube.kubeconfig import load_config
+    from shoal.process.event_loop import run_loop
     from shoal.runtime.logs import set_up_logging
 
     config = load_config(kubeconfig, context)
     set_up_logging(log_format.value, "info", "dns")
-    uvloop.run(serve(config, settings))
+    run_loop(serve(config, settings))

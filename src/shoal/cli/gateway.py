@@ -46,14 +46,13 @@ def gateway(
     address = parse_listen("--listen", listen)
     metrics_address = None if metrics_listen is None else parse_listen("--metrics-listen", metrics_listen)
 
-    import uvloop
-
     from shoal.gateway.clusters import load_cluster
     from shoal.gateway.service import serve
     from shoal.kube.certificate import Certificate
+    from shoal.process.event_loop import run_loop
     from shoal.runtime.logs import set_up_logging
 
     clusters = [load_cluster(kubeconfig, context) for context in namespaces.contexts]
     certificate = Certificate(tls_cert, tls_key)
     set_up_logging(log_format.value, "info", "gateway")
-    uvloop.run(serve(namespaces, clusters, certificate, address, metrics_address))
+    run_loop(serve(namespaces, clusters, certificate, address, metrics_address))

@@ -48,11 +48,10 @@ def agent(
     ] = None,
 ) -> None:
     """Probe the network from this node. Takes kubenurse's variables, and serves its routes and metrics."""
-    import uvloop
-
     from shoal.kube.kubeconfig import load_config
     from shoal.mesh.agent.main import run_agent
     from shoal.mesh.agent.settings import read_settings
+    from shoal.process.event_loop import run_loop
     from shoal.runtime.logs import set_up_logging
 
     flags = {
@@ -72,4 +71,4 @@ def agent(
     }
     settings = read_settings(flags, collector or (), os.environ)
     set_up_logging(log_format.value, "info", settings.node or "agent")
-    uvloop.run(run_agent(settings, load_config(kubeconfig, context, settings.namespace)))
+    run_loop(run_agent(settings, load_config(kubeconfig, context, settings.namespace)))

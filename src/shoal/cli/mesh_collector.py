@@ -54,11 +54,10 @@ def collector(
     )
     load_keys(key_file)
 
-    import uvloop
-
     from shoal.kube.kubeconfig import load_config
     from shoal.mesh.collector.service import serve
+    from shoal.process.event_loop import run_loop
     from shoal.runtime.logs import set_up_logging
 
     set_up_logging(log_format.value, "info", settings.identity)
-    uvloop.run(serve(load_config(kubeconfig, context), settings))
+    run_loop(serve(load_config(kubeconfig, context), settings))

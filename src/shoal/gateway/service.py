@@ -5,7 +5,6 @@ import logging
 import sys
 from collections.abc import Sequence
 from contextlib import AsyncExitStack, suppress
-from typing import Any
 
 from shoal.gateway.clusters import Cluster
 from shoal.gateway.dispatch import Dispatcher
@@ -32,8 +31,7 @@ async def serve(
     metrics_listen: tuple[str, int] | None,
 ) -> None:
     """Until SIGTERM or SIGINT."""
-    loop, stop = asyncio.get_running_loop(), told_to_stop()
-    loop.set_exception_handler(_report)
+    stop = told_to_stop()
     sys.setrecursionlimit(_MAX_JSON_DEPTH + 500)
     allow_most_connections()  # A merged watch takes one to every cluster.
     front = Front(Dispatcher(namespaces, clusters).answer)
@@ -56,11 +54,3 @@ async def serve(
             with suppress(TimeoutError):
                 await asyncio.wait_for(stop.wait(), _RENEW_SECONDS)
             certificate.renew()
-
-
-def _report(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
-    # When a peer resets its connection, uvloop's TLS layer may write once more before it is told.
-    transport = context.get("transport")
-    hung_up = isinstance(context.get("exception"), RuntimeError) and transport and transport.is_closing()
-    if not hung_up:
-        loop.default_exception_handler(context)

@@ -10,9 +10,9 @@ from collections.abc import Callable, Coroutine
 from typing import NoReturn, TypeVar
 
 import msgspec
-import uvloop
 
 from shoal.errors import ShoalError, first_error
+from shoal.process.event_loop import new_loop
 from shoal.process.supervisor import attach
 
 _Settings = TypeVar("_Settings")
@@ -30,7 +30,7 @@ def run_supervised(
     """Calls `run` with the settings from the supervisor and whether this is a restart, and exits with its result."""
     supervisor = attach()
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    loop = uvloop.new_event_loop()
+    loop = new_loop()
     asyncio.set_event_loop(loop)
     # Decoding makes many containers and no cycles, so collecting after every 700 finds nothing.
     gc.freeze()

@@ -14,7 +14,6 @@ from collections.abc import Coroutine
 from contextlib import suppress
 
 import msgspec
-import uvloop
 
 from shoal.errors import InputError, first_error
 from shoal.kube.backoff import backoff
@@ -23,6 +22,7 @@ from shoal.kube.errors import AlreadyExists, Conflict, KubeError, NotFound
 from shoal.kube.kubeconfig import Config
 from shoal.kube.resources import LEASES, Meta, version_number
 from shoal.kube.watch import Watch
+from shoal.process.event_loop import new_loop
 from shoal.sharding.census import CensusTaker
 from shoal.sharding.gate import Gate
 from shoal.sharding.ordinals import OrdinalRoster
@@ -68,7 +68,7 @@ class Coordinator:
         )
         self._view = self.protocol.view
         self._roster = self.protocol.roster
-        self._loop = uvloop.new_event_loop()
+        self._loop = new_loop()
         self._wake = asyncio.Event()
         self._abandoned = False
         self._stepped_at: float | None = None

@@ -5,11 +5,11 @@ import sys
 from pathlib import Path
 
 import msgspec
-import uvloop
 
 from shoal.errors import first_error
 from shoal.kube.client import Client
 from shoal.kube.kubeconfig import load_config
+from shoal.process.event_loop import run_loop
 from shoal.sandbox.nodes.identities import TOKEN_FILE, Identities
 from shoal.sandbox.nodes.kubelets import Kubelets
 from shoal.sandbox.nodes.layout import Layout
@@ -28,7 +28,7 @@ async def _simulate(kubeconfig: str, layout: str, version: str, ready_file: str)
 if __name__ == "__main__":
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     try:
-        uvloop.run(_simulate(*sys.argv[1:]))
+        run_loop(_simulate(*sys.argv[1:]))
     except Exception as error:
         logging.exception("stopping")
         sys.exit(f"Error: {first_error(error)}")
