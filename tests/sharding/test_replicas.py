@@ -232,14 +232,15 @@ def test_lease_is_renewed_while_the_client_is_saturated(world):
         """
         @operator.reconcile(THINGS)
         async def thing(thing, ctx):
-            # At 64 connections and 0.2 s each, these queue for longer than the lease.
+            # At 64 connections and 0.4 s each, these queue for longer than the lease.
             await asyncio.gather(*(ctx.client.get("namespaces", "default") for _ in range(2500)))
             await ctx.set_status({"seen": 1})
         """,
         link=link,
-        lease="6s",
+        # A renewal has a fifth of this, and a busy server first answers 64 handshakes.
+        lease="12s",
     )
-    link.delay(0.1)
+    link.delay(0.2)
     world.create("greedy")
     world.converged()
     assert a.metrics().total("shoal_rejoins_total") == 0
