@@ -1,37 +1,22 @@
 """An agent with no hub to work for, on a member that has nothing at all."""
 
 import asyncio
-import json
 import socket
 
 import pytest
-from aiohttp import web
 
 from shoal.fleet.agent.session import Flags
 from shoal.fleet.agent.worker import Agent
 from shoal.kube.client import Client
 from shoal.kube.kubeconfig import load_config
 from shoal.net.probe import Request, probe
-from shoal.net.server import Server
 from shoal.runtime.settings import Settings
 
 
-async def nothing(request):
-    if request.query.get("watch"):
-        await asyncio.Event().wait()
-    return web.json_response({"metadata": {"resourceVersion": "1"}, "items": []})
-
-
 @pytest.fixture
-async def member(tmp_path):
-    async with Server({("GET", "/{path:.*}"): nothing}, "127.0.0.1", 0) as server:
-        kubeconfig = {
-            "clusters": [{"name": "a", "cluster": {"server": f"http://127.0.0.1:{server.port}"}}],
-            "contexts": [{"name": "a", "context": {"cluster": "a"}}],
-        }
-        (path := tmp_path / "kubeconfig").write_text(json.dumps(kubeconfig))
-        async with Client(load_config(str(path), "a")) as client:
-            yield client
+async def member(own_plane):
+    async with Client(load_config(own_plane.kubeconfig)) as client:
+        yield client
 
 
 async def test_an_agent_that_waits_for_a_join_is_healthy_and_says_why_it_is_not_ready(member):
