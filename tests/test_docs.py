@@ -9,7 +9,7 @@ import yaml
 from typer.main import get_command
 
 import shoal
-from shoal.cli.main import app
+from shoal.cli.main import application
 from shoal.fleet.admin.definitions import definitions
 from shoal.sharding.buckets import bucket_of
 from tests.chart import TOPOLOGY_CRD
@@ -67,7 +67,7 @@ def test_first_example_works(bare_world, page):
 
 def commands(command=None, words=("shoal",)):
     """Each command of the program, by its words."""
-    command = command or get_command(app)
+    command = command or get_command(application())
     if not getattr(command, "commands", None):
         return {" ".join(words): command}
     return {

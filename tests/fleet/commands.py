@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from typer.testing import CliRunner
 
-from shoal.cli.main import app
+from shoal.cli.main import application
 from shoal.errors import ShoalError
 
 
@@ -19,7 +19,7 @@ class Result:
 def shoal_fleet(*args, kubeconfig=None, documents=()):
     flags = ["--kubeconfig", kubeconfig] if kubeconfig else []
     text = "\n".join(map(json.dumps, documents))
-    result = CliRunner().invoke(app, ["fleet", *map(str, [*args, *flags])], input=text)
+    result = CliRunner().invoke(application(["fleet"]), ["fleet", *map(str, [*args, *flags])], input=text)
     if isinstance(result.exception, ShoalError):
         return Result(result.exception.exit_code, result.stdout, f"{result.stderr}{result.exception}")
     if not isinstance(result.exception, SystemExit | None):

@@ -338,6 +338,7 @@ def test_scaling_is_judged_except_that_of_the_operator_itself(world):
 def test_operator_without_handlers_imports_nothing_of_admission():
     code = """
 import sys, shoal.runtime.worker, shoal.cli.main
+shoal.cli.main.application()
 shoal.runtime.worker.load_operator("examples/sites.py")
 print([m for m in sys.modules if m.startswith(("cryptography", "aiohttp.web", "shoal.runtime.admission"))])
 """

@@ -2,46 +2,36 @@
 
 import gc
 import sys
+from collections.abc import Sequence
+from importlib import import_module
 from typing import Annotated
 
 import typer
 
-from shoal.cli import (
-    chaos,
-    demo,
-    doctor,
-    etcd,
-    fleet,
-    gateway,
-    manifests,
-    mesh,
-    route,
-    run,
-    sandbox,
-    shard,
-    shards,
-)
 from shoal.errors import ShoalError
 
-app = typer.Typer(
-    help="Keep stock Kubernetes working when it gets big.",
-    no_args_is_help=True,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
+# Each is a module of this package, with a group of commands, `app`, or one function of its own name.
+_COMMANDS = (
+    *("demo", "run", "manifests", "shards", "shard", "sandbox", "chaos"),
+    *("mesh", "route", "fleet", "gateway", "doctor", "etcd"),
 )
-app.command()(demo.demo)
-app.command()(run.run)
-app.command()(manifests.manifests)
-app.command()(shards.shards)
-app.add_typer(shard.app, name="shard")
-app.command()(sandbox.sandbox)
-app.command()(chaos.chaos)
-app.add_typer(mesh.app, name="mesh")
-app.add_typer(route.app, name="route")
-app.add_typer(fleet.app, name="fleet")
-app.command()(gateway.gateway)
-app.command(cls=doctor.Command)(doctor.doctor)
-app.add_typer(etcd.app, name="etcd")
+
+
+def application(commands: Sequence[str] = _COMMANDS) -> typer.Typer:
+    app = typer.Typer(
+        help="Keep stock Kubernetes working when it gets big.",
+        no_args_is_help=True,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+    )
+    app.callback()(_options)
+    for name in commands:
+        module = import_module(f"shoal.cli.{name}")
+        if hasattr(module, "app"):
+            app.add_typer(module.app, name=name)
+        else:
+            app.command(cls=getattr(module, "Command", None))(getattr(module, name))
+    return app
 
 
 def _print_version(asked: bool) -> None:
@@ -52,7 +42,6 @@ def _print_version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _options(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
@@ -66,6 +55,8 @@ def kubectl_plugin() -> None:
 
 
 def main(name: str = "shoal") -> None:
+    # Building every command takes a third of a short run, so a call that names one gets that alone.
+    app = application([word for word in sys.argv[1:2] if word in _COMMANDS] or _COMMANDS)
     # What has been imported lives to the end, so no collection need look at it, not even the one at exit.
     gc.freeze()
     try:

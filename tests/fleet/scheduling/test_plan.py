@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
-from shoal.cli.main import app
+from shoal.cli.main import application
 from shoal.errors import InputError
 from shoal.names import ZONE
 from tests.fleet.scheduling.building import deployment
@@ -23,7 +23,9 @@ SHOP = "kind: Workload\nmetadata: {name: shop}\n"
 
 
 def run(text, *arguments):
-    return CliRunner().invoke(app, ["fleet", "plan", *(arguments or ("-f", "-", "-o", "json"))], input=text)
+    return CliRunner().invoke(
+        application(["fleet"]), ["fleet", "plan", *(arguments or ("-f", "-", "-o", "json"))], input=text
+    )
 
 
 def planned(text, *arguments):
