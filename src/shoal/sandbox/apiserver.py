@@ -20,13 +20,13 @@ _AUDIT_POLICY = {
 # etcd reports to each watch cache every second, and that is much of an idle sandbox's CPU.
 _UNCACHED = {
     "": "endpoints limitranges persistentvolumeclaims persistentvolumes podtemplates replicationcontrollers "
-    "resourcequotas",
+    "resourcequotas serviceaccounts",
     ".admissionregistration.k8s.io": "mutatingadmissionpolicies mutatingadmissionpolicybindings "
     "mutatingwebhookconfigurations validatingadmissionpolicies validatingadmissionpolicybindings "
     "validatingwebhookconfigurations",
     ".apiregistration.k8s.io": "apiservices",
-    ".apps": "controllerrevisions",
-    ".batch": "cronjobs",
+    ".apps": "controllerrevisions daemonsets replicasets",
+    ".batch": "cronjobs jobs",
     ".certificates.k8s.io": "certificatesigningrequests",
     ".flowcontrol.apiserver.k8s.io": "flowschemas prioritylevelconfigurations",
     ".networking.k8s.io": "ingressclasses ingresses ipaddresses networkpolicies servicecidrs",

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from shoal.errors import ShoalError
 from shoal.process.tether import Tethered, spawn
+from shoal.sandbox.waiting import pause
 
 LOOPBACK = "127.0.0.1"
 _START_TIMEOUT = 120.0
@@ -47,12 +48,12 @@ class Component:
                 raise ShoalError(f"cannot run {argv[0]}: {error.strerror}. Replace or remove it.") from None
         try:
             timeout = _START_TIMEOUT + extra_seconds
-            deadline = time.monotonic() + timeout
+            began = time.monotonic()
             while not ready():
                 self.check()
-                if time.monotonic() > deadline:
+                if time.monotonic() > began + timeout:
                     raise ShoalError(f"{self.name} is not ready after {timeout:.0f} s: {self._cause()}")
-                time.sleep(0.05)
+                time.sleep(pause(began))
         except BaseException:
             self.stop()
             raise

@@ -29,7 +29,7 @@ def eventually(condition: Callable[[], T], timeout: float = 30, *, interval: flo
             last = error
         if time.monotonic() >= began + timeout:
             raise _timed_out(condition, timeout, last)
-        time.sleep(_pause(began, interval))
+        time.sleep(pause(began, interval))
 
 
 async def async_eventually(
@@ -49,7 +49,7 @@ async def async_eventually(
                         return cast(T, last)
                 except AssertionError as error:
                     last = error
-                await asyncio.sleep(_pause(began, interval))
+                await asyncio.sleep(pause(began, interval))
     except TimeoutError:
         if not limit.expired():
             raise
@@ -63,7 +63,7 @@ def source_of(function: Callable[..., object]) -> str:
         return repr(function)
 
 
-def _pause(began: float, interval: float | None) -> float:
+def pause(began: float, interval: float | None = None) -> float:
     """Unless told, it asks less often as the wait grows: asking takes CPU from what is being waited for."""
     return min(max(0.05, (time.monotonic() - began) / 10), 0.25) if interval is None else interval
 
