@@ -95,7 +95,7 @@ def judged(directory, source, *flags, code):
 
 def test_example_keeps_the_promise(tmp_path):
     kinds = {"sigkill", "sigstop", "partition", "delay", "delete-table", "etcd-restore"}
-    flags = ["--only", ",".join(kinds), "--faults=6", "--objects=40", "--report=run.html"]
+    flags = ["--only", ",".join(kinds), "--faults=6", "--objects=80", "--report=run.html"]
     result = judged(tmp_path, SITES[0].read_text(), *flags, code=0)
     assert result["violations"] == [] and {fault["kind"] for fault in result["faults"]} == kinds
     checked = result["checked"]
