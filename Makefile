@@ -11,7 +11,7 @@ demo: $(VENV)/.installed
 # They start hundreds of processes, which would each compile the source under PYTHONDONTWRITEBYTECODE.
 test: $(VENV)/.installed
 	$(BIN)/python -m compileall -q src
-	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder
+	$(BIN)/pytest -n 5 --dist loadfile --no-loadscope-reorder
 
 installs:
 	PYTHON=$(PYTHON) tests/installs.sh

@@ -4,10 +4,16 @@ from collections.abc import Iterator
 import pytest
 
 from shoal.sandbox.control_plane import ControlPlane
-from tests.thrift import economise, slowest_first
+from tests.thrift import collecting, economise, slowest_first
 from tests.world import World
 
 economise()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    with collecting():
+        return (yield)
 
 
 def pytest_collection_modifyitems(items):

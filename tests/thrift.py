@@ -1,28 +1,42 @@
 """What makes the suite quicker, and changes nothing that it checks."""
 
+import gc
 import os
 import ssl
+import sys
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-# The files that take minutes. Started last, one of them would keep a single worker busy long after the rest.
+# The files that take a minute or more. Started last, one would keep a single worker busy long after the rest.
+# Those that start whole fleets stand apart, with files between them that mostly wait.
 _SLOW = (
     "fleet/whole/test_losses.py",
     "sharding/test_replicas.py",
     "cli/test_chaos.py",
-    "manifests/test_running.py",
-    "fleet/services/test_fleet.py",
     "sharding/test_faults.py",
-    "doctor/test_live.py",
-    "runtime/test_reconciling.py",
-    "mesh/test_network.py",
     "doctor/split/test_etcd.py",
-    "doctor/test_versions.py",
+    "manifests/test_running.py",
+    "runtime/test_reconciling.py",
+    "fleet/services/test_fleet.py",
+    "doctor/test_live.py",
+    "deploy/test_chart.py",
+    "mesh/test_network.py",
+    "doctor/split/test_kubernetes.py",
+    "runtime/test_lifecycle.py",
     "cli/test_demo.py",
-    "sharding/test_simulation.py",
-    "sandbox/test_control_plane.py",
-    "sandbox/test_pytest_plugin.py",
     "runtime/test_admission.py",
+    "sharding/test_simulation.py",
+    "runtime/test_children.py",
+    "fleet/whole/test_everyday.py",
     "sharding/test_modes.py",
+    "doctor/test_versions.py",
+    "sandbox/test_control_plane.py",
+    "gateway/test_running.py",
+    "sandbox/test_pytest_plugin.py",
+    "routing/controller/test_controller.py",
+    "fleet/agent/test_agent.py",
+    "routing/controller/test_safety.py",
+    "sandbox/test_nodes.py",
 )
 _RANKS = {Path(__file__).parent / name: rank for rank, name in enumerate(_SLOW)}
 
@@ -37,6 +51,32 @@ def economise():
     # A dozen of them share the cores, and each would spin a thread per core in search of work.
     os.environ.setdefault("GOMAXPROCS", "1")
     _load_authorities_on_demand()
+    _wake_less_often()
+
+
+@contextmanager
+def collecting():
+    """Every worker imports every test, so it keeps their rewritten bytecode, and never scans them for garbage."""
+    before, sys.dont_write_bytecode = sys.dont_write_bytecode, False
+    gc.disable()
+    try:
+        yield
+    finally:
+        sys.dont_write_bytecode = before
+        gc.freeze()
+        gc.set_threshold(10_000)
+        gc.enable()
+
+
+def _wake_less_often():
+    """Go polls in sleeps of 20 microseconds. With slack on timers, a server wakes a third as often.
+
+    Child processes inherit both settings.
+    """
+    if sys.platform == "linux":
+        with suppress(OSError):
+            Path("/proc/self/timerslack_ns").write_text("3000000")
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 def _load_authorities_on_demand():
