@@ -47,8 +47,13 @@ class Replicas(ExitStack):
         shares = [self.readings[name].buckets for name in self._alive]
         return sum(shares) == BUCKETS and max(shares) - min(shares) <= 1
 
-    def idle(self) -> bool:
-        return not any(reading.pending for reading in self.readings.values())
+    def idle(self, objects: int) -> bool:
+        """A replica that has just got its buckets has nothing pending either, until it has loaded them."""
+        readings = self.readings.values()
+        loaded = (
+            sum(r.cached_sites for r in readings) == sum(r.cached_config_maps for r in readings) == objects
+        )
+        return loaded and not any(reading.pending for reading in readings)
 
     async def refresh(self) -> None:
         """Raises `ShoalError` if a replica has ended by itself."""

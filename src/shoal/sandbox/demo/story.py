@@ -110,7 +110,7 @@ async def _converge(sites: Sites, replicas: Replicas) -> dict[str, str]:
         await asyncio.sleep(0.5)
         overdue = time.monotonic() > deadline
         # Listing everything while the replicas are busy would only slow them down.
-        if replicas.idle() or overdue:
+        if replicas.idle(len(sites.titles)) or overdue:
             faults = await sites.faults()
             if 0 < len(faults) < fewest:
                 fewest, deadline = len(faults), time.monotonic() + CONVERGE_PATIENCE
