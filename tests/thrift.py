@@ -1,5 +1,6 @@
 """What makes the suite quicker, and changes nothing that it checks."""
 
+import ctypes
 import gc
 import os
 import ssl
@@ -7,7 +8,11 @@ import sys
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-# The files that take a minute or more. Started last, one would keep a single worker busy long after the rest.
+from shoal.sandbox import component
+
+_PR_SET_TIMERSLACK = 29
+
+# The files that take longest. Started last, one would keep a single worker busy long after the rest.
 # Those that start whole fleets stand apart, with files between them that mostly wait.
 _SLOW = (
     "fleet/whole/test_losses.py",
@@ -16,6 +21,7 @@ _SLOW = (
     "sharding/test_faults.py",
     "doctor/split/test_etcd.py",
     "sharding/test_simulation.py",
+    "mesh/test_simulation.py",
     "manifests/test_running.py",
     "runtime/test_reconciling.py",
     "fleet/services/test_fleet.py",
@@ -69,14 +75,30 @@ def collecting():
 
 
 def _wake_less_often():
-    """Go polls in sleeps of 20 microseconds. With slack on timers, a server wakes a third as often.
+    """Go polls in sleeps of 20 microseconds. With slack on timers, a server wakes far less often.
 
-    Child processes inherit both settings.
+    A child inherits the policy and the slack of the thread that starts it. The sandbox's servers get the
+    most slack, since a request still wakes them at once.
     """
-    if sys.platform == "linux":
-        with suppress(OSError):
-            Path("/proc/self/timerslack_ns").write_text("3000000")
-            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+    if sys.platform != "linux":
+        return
+    spawn = component.spawn
+
+    def spawn_with_slack(*args, **options):
+        _set_slack(20)
+        try:
+            return spawn(*args, **options)
+        finally:
+            _set_slack(3)
+
+    component.spawn = spawn_with_slack
+    _set_slack(3)
+    with suppress(OSError):
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+
+
+def _set_slack(milliseconds):
+    ctypes.CDLL(None).prctl(_PR_SET_TIMERSLACK, ctypes.c_ulong(milliseconds * 1_000_000), 0, 0, 0)
 
 
 def _load_authorities_on_demand():

@@ -48,8 +48,11 @@ class Etcd:
             "--enable-grpc-gateway=false",
             "--logger=zap",
             "--unsafe-no-fsync",
-            "--heartbeat-interval=50",
-            "--election-timeout=250",
+            # A lone member waits out one election to start. Finer ticks would cost idle CPU.
+            "--heartbeat-interval=100",
+            "--election-timeout=500",
+            # A write is in the log at once; this only spaces out the commits to the database.
+            "--backend-batch-interval=500ms",
             # The watch cache of a quiet resource learns only from these that it is up to date.
             # A read waits 3 s for that, and the first report after a write is skipped.
             f"--{experimental}watch-progress-notify-interval=1s",
