@@ -78,6 +78,13 @@ class Feed:
             self._wanted = held
             self._changed.set()
 
+    def start_over(self) -> None:
+        """Storage was restored, so nothing known can be compared with what comes next."""
+        self._rewinds += 1
+        self._discard(self._wanted.keys())
+        self._on_synced()
+        self._changed.set()
+
     def _discard(self, buckets: Set[int]) -> None:
         if buckets:
             for bucket in buckets:
@@ -144,9 +151,7 @@ class Feed:
             await watch.run(self._handle)
         except Rewound as error:
             log.warning("%s; listing again", error)
-            self._rewinds += 1
-            self._discard(self._wanted.keys())
-            self._on_synced()
+            self.start_over()
         except Gone:
             await asyncio.sleep(backoff(1, 0.2, 0.2))
             for bucket in self._watched:

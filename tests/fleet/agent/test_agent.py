@@ -562,6 +562,44 @@ def test_a_restored_hub_rolls_nothing_back_and_is_heard_again(shop):
     shop.condition("Ready")
 
 
+def test_a_restore_that_no_watch_can_notice_is_noticed(shop):
+    rig, fleet = shop.rig, shop.rig.fleet
+
+    def advance(versions):
+        for _ in range(versions):
+            shop.put_secret(uuid.uuid4().hex)
+
+    shop.assign(deployment(), replicas=1)
+    shop.condition("Ready")
+    # With a short Lease, the outage alone would make it list again.
+    rig.stop_agent()
+    fleet.start_agent(MEMBER, "--lease=300s")
+    agent = fleet.processes[MEMBER].pid
+    try:
+        shop.assign(deployment(), replicas=1)
+        shop.condition("Ready")
+        backup = fleet.hub.snapshot()
+        advance(50)
+        shop.assign(deployment(), replicas=2)
+        shop.condition("Ready")
+        os.killpg(agent, signal.SIGSTOP)
+        reached = int(rig.hub.get("leases", names.HEARTBEAT)["metadata"]["resourceVersion"])
+        fleet.hub.restore(backup)
+        # What another replica would tell the hub, at a version that this one's watch has passed.
+        told = {"status": {"revision": shop.sequence, "sequence": shop.sequence, "conditions": None}}
+        told = rig.hub.patch(names.ASSIGNMENTS, shop.name, told, subresource="status")
+        behind = reached - int(told["metadata"]["resourceVersion"])
+        assert behind > 0
+        advance(behind + 20)
+        os.killpg(agent, signal.SIGCONT)
+        shop.condition("Ready")
+        assert shop.progress().assigned == 2
+    finally:
+        os.killpg(agent, signal.SIGCONT)
+        rig.stop_agent()
+        fleet.start_agent(MEMBER)
+
+
 def test_a_rebuilt_hub_hears_of_everything_before_the_first_heartbeat(shop):
     rig, fleet = shop.rig, shop.rig.fleet
     shop.assign(deployment(), replicas=2)
