@@ -106,7 +106,11 @@ async def test_streams_do_not_use_up_the_connections(plane, namespace):
 
 
 async def test_a_stream_survives_a_read_that_timed_out_and_outlives_its_own_timeout(plane, namespace):
-    async with connected(plane.kubeconfig) as transport, watch(transport, namespace, timeout=2) as stream:
+    # Without a version, the server first waits up to 2 s for etcd to say that its cache is current.
+    async with (
+        connected(plane.kubeconfig) as transport,
+        watch(transport, namespace, "&resourceVersion=0", timeout=2) as stream,
+    ):
         with pytest.raises(TimeoutError):
             async with asyncio.timeout(2.1):
                 await stream.read()
