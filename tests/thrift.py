@@ -1,6 +1,5 @@
 """What makes the suite quicker, and changes nothing that it checks."""
 
-import ctypes
 import gc
 import os
 import ssl
@@ -8,6 +7,7 @@ import sys
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from shoal.process.supervisor import _prctl
 from shoal.sandbox import component
 
 _PR_SET_TIMERSLACK = 29
@@ -98,7 +98,7 @@ def _wake_less_often():
 
 
 def _set_slack(milliseconds):
-    ctypes.CDLL(None).prctl(_PR_SET_TIMERSLACK, ctypes.c_ulong(milliseconds * 1_000_000), 0, 0, 0)
+    _prctl(_PR_SET_TIMERSLACK, milliseconds * 1_000_000)
 
 
 def _load_authorities_on_demand():
