@@ -252,7 +252,7 @@ def main() -> int:
     args = parser.parse_args()
     if args.rounds < 1 or args.rest < 90:
         parser.error("use at least one round, and at least 90 s of rest")
-    with ControlPlane(audit=True) as plane:
+    with ControlPlane(audit=True, etcd_tls=True) as plane:
         install_kind(plane)
         figures = asyncio.run(measure(plane, args.rounds, args.objects, args.rest))
     print(

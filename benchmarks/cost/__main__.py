@@ -98,7 +98,7 @@ async def main() -> int:
     parser.add_argument("--only", action="append", choices=PARTS, help="large includes cost")
     parser.add_argument("--plot", type=Path, help="write a PNG here")
     arguments = parser.parse_args()
-    with ControlPlane() as plane:
+    with ControlPlane(etcd_tls=True) as plane:
         field = Field(plane)
         async with field.client:
             runs, ratios = await measure(field, arguments)

@@ -41,7 +41,7 @@ JQ_REDUCE = """jq -n 'reduce inputs as $event ({}; .[$event.user.username // ""]
 
 def record(directory: Path) -> bytes:
     with (
-        ControlPlane(audit=True, nodes=NODES, heartbeat="lease") as plane,
+        ControlPlane(audit=True, nodes=NODES, heartbeat="lease", etcd_tls=True) as plane,
         Healthy(plane, directory) as cluster,
     ):
         cluster.start()

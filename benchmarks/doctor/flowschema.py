@@ -76,7 +76,7 @@ def main() -> int:
     parser.add_argument("--connections", type=int, default=64)
     parser.add_argument("--seconds", type=float, default=20)
     options = parser.parse_args()
-    with ControlPlane(audit=True) as plane, SyncClient(plane.kubeconfig, NAMESPACE) as api:
+    with ControlPlane(audit=True, etcd_tls=True) as plane, SyncClient(plane.kubeconfig, NAMESPACE) as api:
         accounts = Accounts(plane, api)
         data = {"data": {f"key-{n}": "x" * 40 for n in range(20)}}
         api.each(lambda client, n: client.create(config_map(name=f"c{n}") | data), range(options.objects))

@@ -63,7 +63,9 @@ def cluster(nodes: int, heartbeat: str) -> Iterator[ControlPlane]:
     # The doctor's bytes need the server's object sizes, which by default lag by up to two minutes.
     flags = ["--etcd-count-metric-poll-period=15s"]
     with (
-        ControlPlane(nodes=nodes, heartbeat=heartbeat, node_timeout=300, apiserver_flags=flags) as plane,
+        ControlPlane(
+            nodes=nodes, heartbeat=heartbeat, node_timeout=300, apiserver_flags=flags, etcd_tls=True
+        ) as plane,
         SyncClient(plane.kubeconfig) as api,
     ):
         pods = PODS_PER_NODE * nodes

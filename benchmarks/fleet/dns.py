@@ -175,7 +175,7 @@ def main() -> int:
     arguments = parser.parse_args()
     with (
         tempfile.TemporaryDirectory() as directory,
-        ControlPlane() as plane,
+        ControlPlane(etcd_tls=True) as plane,
         SyncClient(plane.kubeconfig) as api,
     ):
         api.run(init(api.client))

@@ -50,7 +50,10 @@ def ready_on(members: Sequence[SyncClient]) -> int:
 
 def measure(victims: Sequence[str], workloads: int) -> tuple[int, float]:
     """The replicas that were lost, and the seconds until they were ready again."""
-    with Fleet(3, zones=ZONES) as fleet, ExitStack() as stack:
+    with (
+        Fleet(3, zones=ZONES, hub_options={"etcd_tls": True}, member_options={"etcd_tls": True}) as fleet,
+        ExitStack() as stack,
+    ):
         hub = stack.enter_context(SyncClient(fleet.hub.kubeconfig))
         members = {name: stack.enter_context(SyncClient(p.kubeconfig)) for name, p in fleet.members.items()}
         survivors = [member for name, member in members.items() if name not in victims]

@@ -190,7 +190,7 @@ def main() -> int:
     parser.add_argument("--samples", type=int, default=200, help="workloads that are applied one at a time")
     parser.add_argument("--rest", type=float, default=75, help="seconds")
     args = parser.parse_args()
-    with Fleet(2, nodes=0) as fleet:
+    with Fleet(2, nodes=0, hub_options={"etcd_tls": True}, member_options={"etcd_tls": True}) as fleet:
         fleet.wait_until_running()
         return 0 if uvloop.run(run(fleet, args)) else 1
 

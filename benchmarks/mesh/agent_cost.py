@@ -199,5 +199,5 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    with ControlPlane() as control_plane:
+    with ControlPlane(etcd_tls=True) as control_plane:
         sys.exit(0 if uvloop.run(main(control_plane, arguments.members, arguments.seconds)) else 1)

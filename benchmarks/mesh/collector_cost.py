@@ -232,7 +232,7 @@ def main() -> int:
     )
     with serving("benchmarks.mesh.collector_cost", "--bare") as (pid, port):
         bare = uvloop.run(bare_run(pid, Agents(zones, port), args.seconds))
-    with ControlPlane() as plane, SyncClient(plane.kubeconfig) as api:
+    with ControlPlane(etcd_tls=True) as plane, SyncClient(plane.kubeconfig) as api:
         plane.kubectl("apply", "-f", str(CRD))
         api.each(lambda client, it: client.create(node(it[1], it[0])), enumerate(zones))
         key = plane.directory / "mesh.key"

@@ -91,7 +91,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, default=5000)
     nodes = parser.parse_args().nodes
-    with ControlPlane() as plane, SyncClient(plane.kubeconfig) as api:
+    with ControlPlane(etcd_tls=True) as plane, SyncClient(plane.kubeconfig) as api:
         api.each(lambda client, number: client.create(node(number)), range(nodes))
         raise SystemExit(0 if asyncio.run(measure(plane, api, nodes)) else 1)
 

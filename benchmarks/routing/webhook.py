@@ -125,7 +125,7 @@ def main() -> int:
     chance, missed = random.Random(1), False
     rows = [(size, 3, False) for size in (4, 11, 30, 100)] + [(30, 6, False), (100, 6, False)]
     rows += [(11, 3, True), (100, 3, True)]
-    with ControlPlane() as plane, ExitStack() as stack:
+    with ControlPlane(etcd_tls=True) as plane, ExitStack() as stack:
         idle_file = Path(plane.directory, "idle.py")
         idle_file.write_text(IDLE)
         shoal = Hook(stack, plane, "shoal-routing", "route", "controller", "--apply")

@@ -17,6 +17,7 @@ from shoal.sandbox import apiserver
 from shoal.sandbox.binaries import binary
 from shoal.sandbox.component import answers, free_port
 from shoal.sandbox.control_plane import ControlPlane
+from shoal.sandbox.etcd import Etcd
 from shoal.sandbox.link import Link
 from tests.processes import descendants, running
 from tests.waiting import eventually
@@ -66,6 +67,24 @@ def test_etcd_admits_only_its_own_client_certificate(plane, tmp_path):
     assert len(ports) == 2
     for port in ports:
         assert [answers(port, context, "/version") for context in (own, user, tls())] == [True, False, False]
+
+
+def etcd_servers(plane):
+    argv = Path(f"/proc/{plane.pids['kube-apiserver']}/cmdline").read_text().split("\0")
+    return [flag.partition("=")[2] for flag in argv if flag.startswith("--etcd-servers=")]
+
+
+def test_the_api_server_reaches_etcd_by_a_socket_in_the_private_directory(plane):
+    assert etcd_servers(plane) == [f"unix://{plane.directory}/etcd:0"]
+    assert (plane.directory / "etcd:0").is_socket()
+
+
+@pytest.mark.parametrize("name", ["long" * 30, "a,b", "50%"])
+def test_a_directory_that_cannot_hold_a_socket_gets_none(name):
+    with ScratchDirectory("shoal-") as parent:
+        assert Etcd(parent, None, socket_file=True).socket_url
+        (parent / name).mkdir()
+        assert Etcd(parent / name, None, socket_file=True).socket_url is None
 
 
 def test_a_user_may_do_only_what_rbac_grants(plane, namespace):
@@ -172,7 +191,8 @@ def test_a_chosen_directory_keeps_objects_and_serves_one_sandbox_at_a_time(tmp_p
         create(first, "kept")
         with pytest.raises(InputError, match="a sandbox is running"):
             ControlPlane(tmp_path).start()
-    with ControlPlane(tmp_path) as second:
+    with ControlPlane(tmp_path, etcd_tls=True) as second:
+        assert etcd_servers(second) == [second.etcd.url]
         assert names(second) == ["kept"]
 
 

@@ -51,6 +51,7 @@ class ApiServer:
         extra_flags: Sequence[str],
     ) -> None:
         self.component = Component("kube-apiserver", directory)
+        self._etcd = etcd
         self.port = free_port()
         self.version = version_of(program)
 
@@ -75,10 +76,6 @@ class ApiServer:
             f"--tls-private-key-file={key}",
             f"--client-ca-file={ca_file}",
             "--authorization-mode=Node,RBAC",
-            f"--etcd-servers={etcd.url}",
-            f"--etcd-cafile={etcd.ca_file}",
-            f"--etcd-certfile={etcd.client_files[0]}",
-            f"--etcd-keyfile={etcd.client_files[1]}",
             "--service-account-issuer=https://kubernetes.default.svc",
             f"--service-account-key-file={token_key}",
             f"--service-account-signing-key-file={token_key}",
@@ -93,7 +90,8 @@ class ApiServer:
         ]
 
     def start(self, flags: Sequence[str] = ()) -> None:
-        self.component.start([*self._argv, *flags], self._ready)
+        argv = [*self._argv, *flags]
+        self.component.start([argv[0], *_etcd_flags(self._etcd, argv), *argv[1:]], self._ready)
 
     def has(self, path: str) -> bool:
         return answers(self.port, self._tls, path)
@@ -111,6 +109,18 @@ def admission_policy_flags(version: tuple[int, ...]) -> list[str]:
     return [
         "--feature-gates=MutatingAdmissionPolicy=true",
         f"--runtime-config=admissionregistration.k8s.io/{api}=true",
+    ]
+
+
+def _etcd_flags(etcd: Etcd, others: Sequence[str]) -> list[str]:
+    # TLS between the two is a quarter of their CPU. But every etcd that is named shares one TLS setting.
+    if etcd.socket_url and not any(flag.startswith("--etcd-servers") for flag in others):
+        return [f"--etcd-servers={etcd.socket_url}"]
+    return [
+        f"--etcd-servers={etcd.url}",
+        f"--etcd-cafile={etcd.ca_file}",
+        f"--etcd-certfile={etcd.client_files[0]}",
+        f"--etcd-keyfile={etcd.client_files[1]}",
     ]
 
 

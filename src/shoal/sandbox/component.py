@@ -35,14 +35,20 @@ class Component:
     def pid(self) -> int | None:
         return self._process.pid if self._process else None
 
-    def start(self, argv: Sequence[str | Path], ready: Callable[[], bool], extra_seconds: float = 0) -> None:
+    def start(
+        self,
+        argv: Sequence[str | Path],
+        ready: Callable[[], bool],
+        extra_seconds: float = 0,
+        cwd: Path | None = None,
+    ) -> None:
         if self._process is not None and self._process.poll() is None:
             return
         with self.log.open("ab") as log:
             self._log_start = log.tell()
             try:
                 self._process = spawn(
-                    argv, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=_environment()
+                    argv, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=_environment(), cwd=cwd
                 )
             except OSError as error:
                 raise ShoalError(f"cannot run {argv[0]}: {error.strerror}. Replace or remove it.") from None

@@ -33,6 +33,8 @@ class ControlPlane:
     nodes, each of which counts as lost after `node_timeout` seconds of silence. Control planes with
     different `site` numbers give their nodes and pods different addresses. With a `heartbeat`, `status` or
     `lease`, Nodes have a real one's size and send that kind under their own identities.
+
+    The API server reaches etcd through a socket file, or with `etcd_tls` over TLS, as in a cluster.
     """
 
     directory: Path
@@ -55,6 +57,7 @@ class ControlPlane:
         zone_names: Sequence[str] = (),
         site: int | None = None,
         heartbeat: str | None = None,
+        etcd_tls: bool = False,
     ) -> None:
         self._layout = Layout(nodes, zones, node_timeout, tuple(zone_names), site, heartbeat)
         self._wants_controllers = controllers or nodes > 0
@@ -62,6 +65,7 @@ class ControlPlane:
         self.ca = Authority.create("shoal-sandbox")
         self._chosen_directory = None if directory is None else Path(directory)
         self._audit = audit
+        self._etcd_tls = etcd_tls
         self._apiserver_flags = tuple(apiserver_flags)
         self._controller_flags = tuple(controller_flags)
         self._kubernetes = kubernetes
@@ -252,7 +256,7 @@ class ControlPlane:
             write_tokens(self.directory / TOKEN_FILE, self.nodes)
             flags = (f"--token-auth-file={self.directory / TOKEN_FILE}", *flags)
         with ExitStack() as stack:
-            self._etcd = Etcd(self.directory, self._kubernetes)
+            self._etcd = Etcd(self.directory, self._kubernetes, socket_file=not self._etcd_tls)
             stack.callback(self._etcd.component.stop)
             self._etcd.start()
             self._apiserver = ApiServer(program, self.directory, self._etcd, self.ca, audit_log, flags)

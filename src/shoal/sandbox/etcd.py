@@ -1,10 +1,13 @@
 """The sandbox's etcd: one member, which admits only clients of its own certificate authority.
 
 That authority is not the API server's, or every user's certificate would be a way around RBAC.
+It can also listen on a socket file, which only those reach who could read the client's key beside it.
 """
 
 import json
+import re
 import shutil
+import socket
 import ssl
 from pathlib import Path
 
@@ -13,14 +16,26 @@ from shoal.net.certificates import Authority, write_private
 from shoal.sandbox.binaries import binary, version_of
 from shoal.sandbox.component import LOOPBACK, Component, answers, free_port, run
 
+# etcd wants a socket named like a host and a port, and makes it in its working directory.
+_SOCKET = "etcd:0"
+
 
 class Etcd:
-    def __init__(self, directory: Path, kubernetes: str | None, authority: Authority | None = None) -> None:
+    def __init__(
+        self,
+        directory: Path,
+        kubernetes: str | None,
+        authority: Authority | None = None,
+        *,
+        socket_file: bool = False,
+    ) -> None:
+        directory = directory.absolute()
         self.component = Component("etcd", directory)
         self.port = free_port()
         self._peer_port = free_port()
         self._kubernetes = kubernetes
-        self._binary = binary("etcd", kubernetes)
+        self._binary = binary("etcd", kubernetes).absolute()
+        self._socket = directory / _SOCKET if socket_file and _can_be_socket(directory / _SOCKET) else None
         self._data = directory / "etcd"
         self._authority = authority = authority or Authority.create("shoal-sandbox-etcd")
         self.ca_file = directory / "etcd-ca.crt"
@@ -32,17 +47,24 @@ class Etcd:
     def url(self) -> str:
         return f"https://{LOOPBACK}:{self.port}"
 
+    @property
+    def socket_url(self) -> str | None:
+        return f"unix://{self._socket}" if self._socket else None
+
     def sibling(self, directory: Path) -> "Etcd":
         """Another cluster, not yet started, that admits the same clients. Its caller must stop it."""
         directory.mkdir(mode=0o700)
         return Etcd(directory, self._kubernetes, self._authority)
 
     def start(self) -> None:
+        if self._socket and self.component.pid is None:
+            self._socket.unlink(missing_ok=True)  # A killed etcd leaves it, and the next would refuse it.
+        listen = f"{self.url},unix://{_SOCKET}" if self._socket else self.url
         certificate, key = self.server_files
         experimental = "experimental-" if version_of(self._binary) < (3, 6) else ""
         flags = [
             *self._member_flags(self._data),
-            f"--listen-client-urls={self.url}",
+            f"--listen-client-urls={listen}",
             f"--advertise-client-urls={self.url}",
             f"--listen-peer-urls=https://{LOOPBACK}:{self._peer_port}",
             "--enable-grpc-gateway=false",
@@ -66,7 +88,9 @@ class Etcd:
             ]
         tls = ssl.create_default_context(cafile=self.ca_file)
         tls.load_cert_chain(*self.client_files)
-        self.component.start([self._binary, *flags], lambda: answers(self.port, tls, "/health"))
+        self.component.start(
+            [self._binary, *flags], lambda: answers(self.port, tls, "/health"), cwd=self._data.parent
+        )
 
     def compact(self) -> int:
         # Writing the key first means that there is always a revision which is not yet compacted.
@@ -116,3 +140,16 @@ class Etcd:
             f"--initial-cluster=sandbox={peer}",
             f"--initial-advertise-peer-urls={peer}",
         ]
+
+
+def _can_be_socket(path: Path) -> bool:
+    """The path must read the same in a URL, be short enough, and lie on a file system that has sockets."""
+    if not re.fullmatch(r"[\w./-]+", str(path.parent), re.ASCII):
+        return False
+    try:
+        path.unlink(missing_ok=True)
+        with socket.socket(socket.AF_UNIX) as probe:
+            probe.bind(str(path))
+    except OSError:
+        return False
+    return True
