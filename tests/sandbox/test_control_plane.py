@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+import signal
 import socket
 import ssl
 import subprocess
@@ -145,6 +146,20 @@ def test_a_restart_keeps_the_port_the_objects_and_the_credentials(own_plane):
         names(own_plane)
     own_plane.start_apiserver()
     assert (own_plane.url, names(own_plane)) == (url, ["kept"])
+
+
+def test_an_etcd_that_was_killed_starts_again_on_its_socket():
+    with ScratchDirectory("shoal-") as directory:
+        etcd = Etcd(directory, None, socket_file=True)
+        try:
+            etcd.start()
+            os.kill(etcd.component.pid, signal.SIGKILL)
+            eventually(lambda: not etcd.component.running)
+            etcd.start()
+            with socket.socket(socket.AF_UNIX) as client:
+                assert client.connect_ex(etcd.socket_url.removeprefix("unix://")) == 0
+        finally:
+            etcd.component.stop()
 
 
 def test_compaction_expires_old_resource_versions():

@@ -35,6 +35,10 @@ class Component:
     def pid(self) -> int | None:
         return self._process.pid if self._process else None
 
+    @property
+    def running(self) -> bool:
+        return self._process is not None and self._process.poll() is None
+
     def start(
         self,
         argv: Sequence[str | Path],
@@ -42,7 +46,7 @@ class Component:
         extra_seconds: float = 0,
         cwd: Path | None = None,
     ) -> None:
-        if self._process is not None and self._process.poll() is None:
+        if self.running:
             return
         with self.log.open("ab") as log:
             self._log_start = log.tell()

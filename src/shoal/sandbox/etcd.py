@@ -57,7 +57,7 @@ class Etcd:
         return Etcd(directory, self._kubernetes, self._authority)
 
     def start(self) -> None:
-        if self._socket and self.component.pid is None:
+        if self._socket and not self.component.running:
             self._socket.unlink(missing_ok=True)  # A killed etcd leaves it, and the next would refuse it.
         listen = f"{self.url},unix://{_SOCKET}" if self._socket else self.url
         certificate, key = self.server_files
