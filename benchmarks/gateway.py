@@ -102,7 +102,10 @@ def main() -> int:
     parser.add_argument("--requests", type=int, default=1000, help="of each kind, on each side")
     parser.add_argument("--list-mib", type=int, default=200, help="the size of the large list")
     arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as directory, Rig(Path(directory), ("home", "east")) as rig:
+    with (
+        tempfile.TemporaryDirectory() as directory,
+        Rig(Path(directory), ("home", "east"), etcd_tls=True) as rig,
+    ):
         spaces, count = rig.namespaces(), arguments.requests
         for namespace in spaces.values():
             for number in range(10):

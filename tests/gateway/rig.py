@@ -100,12 +100,13 @@ class Gateway(Endpoint):
 class Rig:
     """Namespaces that start with a cluster's name are on it. The gateway's kubeconfig has administrators in it."""
 
-    def __init__(self, directory, names=("home", "east", "west")):
+    def __init__(self, directory, names=("home", "east", "west"), **options):
         self.directory = directory
         self.routes = [f"{name}-*={name}" for name in names[1:]]
         tokens = directory / "tokens.csv"
         tokens.write_text(f"{ADMIN},admin,1,system:masters\n{ALICE},alice,2\n")
-        self.planes = {name: ControlPlane(apiserver_flags=[f"--token-auth-file={tokens}"]) for name in names}
+        flags = [f"--token-auth-file={tokens}"]
+        self.planes = {name: ControlPlane(apiserver_flags=flags, **options) for name in names}
 
     def __enter__(self):
         with ExitStack() as stack:
