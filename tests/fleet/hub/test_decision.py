@@ -86,6 +86,15 @@ def test_an_autoscaler_is_not_undone_and_what_it_ran_is_what_moves():
     assert model.settle().revive("a").settle().running == {"b": 6, "c": 6}
 
 
+def test_a_rollout_moves_no_replica_when_one_cluster_of_a_zone_is_ready_first():
+    model = Model("aab", replicas=8, placement=Placement(rebalance=True)).settle()
+    model.apply("v2").reconcile()
+    model.sync("a0")
+    model.reconcile()
+    shares = {name: each.spec.shares[0].replicas for name, each in model.assignments.items()}
+    assert shares == {"a0": 2, "a1": 2, "b": 4}
+
+
 def test_pending_replicas_move_and_do_not_come_back_for_a_while():
     model = Model(placement=Placement(rebalance=True))
     model.members["a"].fits = 2

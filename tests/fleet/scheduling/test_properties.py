@@ -5,6 +5,7 @@ from fractions import Fraction
 
 import pytest
 
+from shoal.fleet.hub.placing import cordoned
 from shoal.fleet.scheduling.apportion import Claim, apportion
 from shoal.fleet.scheduling.records import Held
 from shoal.fleet.scheduling.schedule import schedule
@@ -74,6 +75,16 @@ def test_order_does_not_matter_and_the_result_is_a_fixed_point():
         assert schedule(item, sites[::-1], dict(reversed(current.items()))) == result, seed
         after = [result.taken.get(member.name, member) for member in sites]
         assert schedule(item, after, settled(result)).clusters == result.clusters, seed
+
+
+def test_cordoning_clusters_moves_nothing():
+    for seed in range(1000):
+        item, sites, _ = problem(seed, fresh=True)
+        item.spec.placement.rebalance = True
+        result, rng = schedule(item, sites), random.Random(seed)
+        after = {member.name: result.taken.get(member.name, member) for member in sites}
+        closed = cordoned(after, {name for name in result.clusters if rng.random() < 0.4})
+        assert schedule(item, closed, settled(result)).placement == result.placement, seed
 
 
 def test_one_more_replica_takes_none_from_any_cluster():

@@ -77,6 +77,14 @@ def test_a_cordoned_cluster_keeps_what_it_has_and_gets_no_more():
     assert place(workload(12, rebalance=True), sites, a=10, b=2).placement == {"a": 10, "b": 2}
 
 
+@pytest.mark.parametrize("rebalance", [False, True])
+def test_a_cordoned_cluster_s_replicas_count_for_its_zone(rebalance):
+    sites = [site("a", "z1", cordoned=True), site("b", "z1"), site("c", "z2")]
+    item = workload(8, rebalance=rebalance)
+    assert place(item, sites, a=2, b=2, c=4).placement == {"a": 2, "b": 2, "c": 4}
+    assert place(item, sites, a=2, c=2).placement == {"a": 2, "b": 2, "c": 4}
+
+
 def test_a_drain_moves_what_fits_and_leaves_the_rest_running():
     assert place(workload(4), [site("a", drain=True), B], a=4).placement == {"b": 4}
     result = place(workload(4), [site("a", drain=True), site("b", fits=3)], a=4)

@@ -5,7 +5,7 @@ but has nowhere to go stays where it is.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Set
+from collections.abc import Mapping, Sequence, Set
 
 import msgspec
 
@@ -20,6 +20,7 @@ from shoal.fleet.workload import Placement, Preference
 
 _UNLISTED = Preference("")
 _NOTHING = Held(0)
+_LAST: Rank = (UNLIMITED,)
 _PRIME = 2**61 - 1
 
 
@@ -115,9 +116,9 @@ def _fill(
     plain = hopeful and not held and not field.preferences
     if plain and (counts := singles(total, sites, spares, field.tie, field.placement.spread, requests)):
         return counts
-    seats = _seats(field, part, sites, spares, held, staying)
+    seats, closed = _seats(field, part, sites, spares, held, staying), _closed_seats(field, staying)
     if hopeful:
-        counts = _allot(field, total, seats, rebalance)
+        counts = _allot(field, total, seats, closed, rebalance)
         gains = ((name, count - held.get(name, _NOTHING).assigned) for name, count in counts.items())
         if all(gain <= 0 or field.sites[name].fit(requests, gain) == gain for name, gain in gains):
             return counts
@@ -129,7 +130,7 @@ def _fill(
     highs = {name: seat.high for name, seat in seats.items() if seat.high}
     if sum(highs.values()) <= total and all(preference.weight for preference in field.preferences.values()):
         return highs
-    return _allot(field, total, seats, rebalance)
+    return _allot(field, total, seats, closed, rebalance)
 
 
 def _seats(
@@ -161,10 +162,24 @@ def _seats(
     return seats
 
 
-def _allot(field: Field, total: int, seats: dict[str, Seat], rebalance: bool) -> dict[str, int]:
+def _closed_seats(field: Field, staying: Mapping[str, int]) -> list[Seat]:
+    """What stays in a cluster that is not open still counts for its zone and region."""
+    seats = []
+    for name, count in sorted(staying.items()):
+        preference = field.preference(name)
+        if count and preference.weight and not field.is_open(name):
+            seats.append(
+                Seat(preference.weight, count, count, count, _LAST, field.sites[name], preference.tier)
+            )
+    return seats
+
+
+def _allot(
+    field: Field, total: int, seats: dict[str, Seat], closed: list[Seat], rebalance: bool
+) -> dict[str, int]:
     floors = _floors(field, total, seats)
     if rebalance:
-        counts = _by_tier(field, total, list(seats.values()), floors)
+        counts = _by_tier(field, total, list(seats.values()), floors, closed)
         # A cluster of weight 0 gets nothing new, but keeps what no other can take.
         idle = {name: max(s.held, counts.get(name, 0)) for name, s in seats.items() if not s.weight}
         return _shrink(field, total, counts | idle, counts) if idle else counts
@@ -172,7 +187,7 @@ def _allot(field: Field, total: int, seats: dict[str, Seat], rebalance: bool) ->
     kept |= {name: max(floor, kept.get(name, 0)) for name, floor in floors.items()}
     if sum(kept.values()) >= total:
         return _shrink(field, total, kept, floors)
-    return _by_tier(field, total, list(seats.values()), kept)
+    return _by_tier(field, total, list(seats.values()), kept, closed)
 
 
 def _floors(field: Field, total: int, seats: Mapping[str, Seat]) -> dict[str, int]:
@@ -216,8 +231,11 @@ def _shrink(
     return _by_tier(field, total, list(seats.values()), floors)
 
 
-def _by_tier(field: Field, total: int, seats: list[Seat], floors: Mapping[str, int]) -> dict[str, int]:
-    if not floors and not field.preferences:
+def _by_tier(
+    field: Field, total: int, seats: list[Seat], floors: Mapping[str, int], closed: Sequence[Seat] = ()
+) -> dict[str, int]:
+    """`closed` seats sway the spread, and are no part of `total` or of the result."""
+    if not floors and not closed and not field.preferences:
         return spread(total, seats, field.placement.spread)
     tiers: dict[int, list[Seat]] = defaultdict(list)
     for seat in seats:
@@ -225,9 +243,13 @@ def _by_tier(field: Field, total: int, seats: list[Seat], floors: Mapping[str, i
             seat.low = floors.get(seat.site.name, 0)
             tiers[seat.tier].append(seat)
     counts = {name: count for name, count in floors.items() if count}
-    for _, members in sorted(tiers.items()):
+    for tier, members in sorted(tiers.items()):
         left = total - sum(counts.values())
         if left <= 0:
             break
+        beside = [seat for seat in closed if seat.tier == tier]
+        members += beside
         counts |= spread(left + sum(seat.low for seat in members), members, field.placement.spread)
+        for seat in beside:
+            del counts[seat.site.name]
     return counts
