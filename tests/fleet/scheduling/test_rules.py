@@ -85,6 +85,11 @@ def test_a_cordoned_cluster_s_replicas_count_for_its_zone(rebalance):
     assert place(item, sites, a=2, c=2).placement == {"a": 2, "b": 2, "c": 4}
 
 
+def test_replicas_left_in_a_failed_cluster_do_not_count_for_its_zone():
+    sites = [site("a", "z1", forceFailover=True), site("b", "z1"), site("c", "z2")]
+    assert place(workload(4, failover=False), sites, a=2, c=1).placement == {"a": 2, "b": 1, "c": 1}
+
+
 def test_a_drain_moves_what_fits_and_leaves_the_rest_running():
     assert place(workload(4), [site("a", drain=True), B], a=4).placement == {"b": 4}
     result = place(workload(4), [site("a", drain=True), site("b", fits=3)], a=4)

@@ -163,14 +163,12 @@ def _seats(
 
 
 def _closed_seats(field: Field, staying: Mapping[str, int]) -> list[Seat]:
-    """What stays in a cluster that is not open still counts for its zone and region."""
+    """What stays in a cluster that is not open still counts for its zone and region, unless it has failed."""
     seats = []
     for name, count in sorted(staying.items()):
-        preference = field.preference(name)
-        if count and preference.weight and not field.is_open(name):
-            seats.append(
-                Seat(preference.weight, count, count, count, _LAST, field.sites[name], preference.tier)
-            )
+        site, preference = field.sites[name], field.preference(name)
+        if count and preference.weight and not field.is_open(name) and site.state is not State.FAILED:
+            seats.append(Seat(preference.weight, count, count, count, _LAST, site, preference.tier))
     return seats
 
 
