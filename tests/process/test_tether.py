@@ -144,3 +144,21 @@ print(path)
         path = Path(process.stdout.readline().strip())
         assert (path / "file").exists()
     eventually(lambda: not path.exists())
+
+
+SIGNALLED_AFTER_FORK = """
+import os, signal, sys
+from shoal.process.tether import spawn
+
+number = int(sys.argv[1])
+signal.signal(number, signal.default_int_handler)
+os.register_at_fork(after_in_child=lambda: os.kill(os.getpid(), number))
+print(spawn(["grep", "SigBlk", "/proc/self/status"]).wait(), signal.pthread_sigmask(signal.SIG_BLOCK, ()))
+"""
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_to_the_parent_s_group_does_not_run_its_handler_in_a_new_child(number):
+    command = [sys.executable, "-c", SIGNALLED_AFTER_FORK, str(int(number))]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert (result.stderr, result.stdout.split()) == ("", ["SigBlk:", "0" * 16, "0", "set()"])

@@ -18,6 +18,7 @@ from typing import Any, Self
 from shoal.process.guardian import Guardian
 
 _KILL_GROUP = 'read -r group || exit; read -r _; kill -s KILL -- "-$group"'
+_INTERRUPTS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
 
 # A Popen that is garbage-collected gets reaped, and its guardian would be left with a reusable pid.
 _unreaped: set["Tethered"] = set()
@@ -99,15 +100,24 @@ class Tethered:
 
 def spawn(argv: Sequence[str | os.PathLike[str]], **popen_kwargs: Any) -> Tethered:
     """Start a child as `subprocess.Popen` would, tied to the life of this process."""
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, ())
     guardian = Guardian(_KILL_GROUP)
 
     def register() -> None:
         # Between fork and exec the child holds the lifeline too, so the guardian cannot see it close
         # before it has read this. No lock is taken here, which makes it safe beside other threads.
         os.write(guardian.lifeline, b"%d\n" % os.getpid())
+        for number in signal.sigpending() & _INTERRUPTS:
+            signal.sigwait({number})
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     try:
-        process = subprocess.Popen(argv, start_new_session=True, preexec_fn=register, **popen_kwargs)
+        try:
+            # Until it has left our group, the child gets our Ctrl-C too, and would run our handler for it.
+            signal.pthread_sigmask(signal.SIG_BLOCK, _INTERRUPTS)
+            process = subprocess.Popen(argv, start_new_session=True, preexec_fn=register, **popen_kwargs)
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
     except BaseException as error:
         if isinstance(error, Exception):
             guardian.dismiss()
