@@ -1,4 +1,4 @@
-"""Whether the doctor stays quiet on a real cluster that is busy and healthy. It exits with 1 on a finding of load.
+"""Whether the doctor stays quiet on a real cluster that is busy and healthy. It exits with 1 on any finding.
 
     python -m benchmarks.doctor.healthy [--pods 1000] [--minutes 7] [--objects 10000] [--keep DIRECTORY]
 
@@ -19,7 +19,6 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from benchmarks.doctor.story import say, shoal
-from shoal.doctor.audit.result import KINDS
 from shoal.kube.client import Client
 from shoal.sandbox.control_plane import ControlPlane
 from shoal.sandbox.replica_process import ReplicaProcess
@@ -140,7 +139,7 @@ async def pipeline(client: Client, number: int, end: float) -> int:
 
 
 def judge(directory: Path) -> int:
-    """Prints the findings, and returns how many blame a client. A slow disk is this machine's own fault."""
+    """Prints the findings, and returns how many there are."""
     stages = [it for it in (directory / name for name in ("rollout", "jobs", "operator")) if it.is_dir()]
     sources: dict[str, list[object]] = {
         "whole audit log": ["--audit-log", *(it / "audit.log" for it in stages)]
@@ -151,7 +150,7 @@ def judge(directory: Path) -> int:
         sources[f"{stage.name}, metrics"] = ["--metrics", *scrapes]
         middle = (len(scrapes) - 1) // 2
         sources[f"{stage.name}, metrics of the middle"] = ["--metrics", *scrapes[middle : middle + 2]]
-    blamed = 0
+    findings = 0
     for name, arguments in sources.items():
         report = shoal("doctor", *arguments, allowed=(0, 1))
         size = ""
@@ -161,8 +160,8 @@ def judge(directory: Path) -> int:
         print(f"{name}{size}: {len(report['findings'])} findings")
         for finding in report["findings"]:
             print(f"  {finding['kind']}: {finding['summary']}")
-            blamed += finding["kind"] in KINDS
-    return blamed
+            findings += 1
+    return findings
 
 
 def main() -> int:

@@ -96,6 +96,31 @@ def test_a_status_that_keeps_up_with_a_rollout_is_no_loop(diagnose, pods, expect
     assert kinds(diagnose(metrics)) == expected
 
 
+@pytest.mark.parametrize(
+    ("counted", "watches", "replicas", "expected"),
+    [
+        (0, (1, 1, 1), 2, []),
+        (10_000, (1, 6, 1), 5, []),
+        (10_000, (1, 1, 1), 5, ["periodic-relist"]),
+        (0, (1, 1, 1), 8, ["periodic-relist"]),
+    ],
+    ids=["not counted yet", "informers that came and went", "no informers", "too often for any count"],
+)
+def test_replicas_that_each_list_once_in_pages_are_no_relist(diagnose, counted, watches, replicas, expected):
+    def metrics(n):
+        lists, sites = replicas * (n > 0), {"resource": "sites"}
+        return (
+            asked(20 * lists, "LIST", "sites")
+            + line(s.CACHE_LISTS, 20 * lists, **sites)
+            + line(s.CACHE_READ, sum(range(500, 10_001, 500)) * lists, **sites)
+            + line(s.CACHE_RETURNED, 10_000 * lists, **sites)
+            + line(s.OPEN, watches[n], verb="WATCH", **sites)
+            + objects(sites=counted)
+        )
+
+    assert kinds(diagnose(metrics, every=15, times=3)) == expected
+
+
 def test_a_large_share_of_very_little_is_no_finding(diagnose):
     def metrics(n):
         return (
@@ -156,7 +181,7 @@ def test_latency_is_held_to_the_objective_of_its_verb(diagnose, verb, subresourc
         counts = {seconds: count * n for seconds, count in taken.items()}
         return histogram(s.LATENCY, SECONDS, counts, verb=verb, resource="pods", subresource=subresource)
 
-    assert kinds(diagnose(metrics)) == ["slow-requests"] * late
+    assert kinds(diagnose(metrics, every=300)) == ["slow-requests"] * late
 
 
 def test_queueing_and_slow_storage_show_without_etcds_metrics(diagnose):
@@ -168,6 +193,34 @@ def test_queueing_and_slow_storage_show_without_etcds_metrics(diagnose):
     found = diagnose(metrics)
     assert kinds(found) == ["queueing", "slow-storage"] and "slow-disk" in unchecked(found)
     assert found["service"]["levels"][0]["waitP99"] == 5
+
+
+@pytest.mark.parametrize(
+    ("seconds", "slow_before", "slow_now", "found", "unsure"),
+    [
+        (30, 0, 30, False, True),
+        (30, 0, 5, False, False),
+        (30, 0, 150, True, False),
+        (300, 0, 30, True, False),
+        (30, 3000, 30, True, False),
+        (30, 3000, 0, False, False),
+    ],
+    ids=["one pause", "quiet", "grave", "for five minutes", "chronic", "over"],
+)
+def test_slowness_is_judged_over_five_minutes(diagnose, seconds, slow_before, slow_now, found, unsure):
+    def metrics(n):
+        slow, requests = slow_before + slow_now * n, 100_000 + 1000 * n
+        taken = {0.01: requests - slow, 2: slow}
+        return (
+            line(s.DISPATCHED, requests, priority_level="low")
+            + histogram(s.WAITS, [0, 0.5, 5], taken, priority_level="low")
+            + histogram(s.STORAGE_LATENCY, SECONDS, taken, operation="update")
+            + histogram(s.LATENCY, SECONDS, taken, verb="PUT", resource="pods")
+        )
+
+    result, all_three = diagnose(metrics, every=seconds), {"queueing", "slow-requests", "slow-storage"}
+    assert set(kinds(result)) == (all_three if found else set())
+    assert all_three & unchecked(result).keys() == (all_three if unsure else set())
 
 
 def with_callers(metrics, in_flight):

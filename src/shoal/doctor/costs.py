@@ -46,7 +46,9 @@ def objects(load: Load, each: ResourceLoad) -> float:
     nodes = load.nodes or 0 if each.resource == "nodes" else 0
     # No list looks at more objects than there are, so this corrects a count from before they were made.
     seen = each.cache_objects_scanned.count / max(each.cache_lists.count, 1) * each.cache_lists.known
-    known = max(each.objects or 0, nodes, seen)
+    counted = max(each.objects or 0, nodes)
+    # Each page looks at all that remain, which is half of them on average.
+    known = counted + 2 * max(0.0, seen - counted)
     return known + each.created.count if known else 0
 
 
@@ -65,7 +67,8 @@ class Costs:
         self._resources = {each.resource: each for each in load.resources}
         self._open = {key.resource: n for key, n in window.held(signals.OPEN).items()}
         before = {key.resource: n for key, n in window.held(signals.OPEN, 0).items()}
-        self._opened = {name: n - before.get(name, 0.0) for name, n in self._open.items()}
+        most = {key.resource: n for key, n in window.peak(signals.OPEN).items()}
+        self._opened = {name: n - before.get(name, 0.0) for name, n in most.items()}
         self._done: dict[tuple[str, str], float] = {}
         for each in load.activities:
             key = each.resource.partition("/")[0], each.verb if "/" not in each.resource else "patch"

@@ -10,6 +10,7 @@ from shoal.doctor.callers import Caller, suspect
 from shoal.doctor.finding import Finding, Unchecked
 from shoal.doctor.flowschema import containment, level_name
 from shoal.doctor.load import Amount, amounts, total
+from shoal.doctor.percentiles import Verdict, judge, too_short
 from shoal.doctor.signals import Key
 from shoal.doctor.window import Histogram, Window, histograms
 from shoal.report.words import count, number, percent, span
@@ -109,7 +110,19 @@ def check_service(
         yield Unchecked("queueing", f"the metrics lack {signals.WAITS}")
     for level in service.levels:
         yield from _crowding(level, window, callers)
-    if late := [each for each in service.latencies if each.slow >= _FEW and each.slow > 0.01 * each.requests]:
+    yield from _slow_requests(service.latencies, window)
+    yield from _slow_storage(window)
+
+
+def _slow_requests(latencies: Sequence[Latency], window: Window) -> Iterator[Finding | Unchecked]:
+    def verdict(each: Latency) -> Verdict:
+        def chosen(key: Key) -> bool:
+            return (key.verb, key.target, key.scope) == (each.verb, each.resource, each.scope)
+
+        return judge(window, signals.LATENCY, chosen, each.objective, _FEW)
+
+    verdicts = {each: verdict(each) for each in latencies if each.slow >= _FEW}
+    if late := [each for each, found in verdicts.items() if found is Verdict.SLOW]:
         yield Finding(
             kind="slow-requests",
             summary=f"{late[0].verb} {late[0].resource} misses its latency objective of {span(late[0].objective)}"
@@ -123,13 +136,24 @@ def check_service(
             fix="This time leaves out webhooks and queues, so it is spent in the API server or in etcd. "
             "Relieve the heaviest load first, and check etcd's disk.",
         )
+    elif worst := next((each for each, found in verdicts.items() if found is Verdict.UNSURE), None):
+        what = f"{worst.verb} {worst.resource} took over {span(worst.objective)}"
+        yield too_short("slow-requests", window, worst.slow / worst.requests, what)
+
+
+def _slow_storage(window: Window) -> Iterator[Finding | Unchecked]:
     writes = _storage_writes(window)
-    if (slow := writes.above(_SLOW_WRITE)) >= max(10, 0.01 * writes.count):
+    slow = writes.above(_SLOW_WRITE)
+    verdict = judge(window, signals.STORAGE_LATENCY, lambda key: key.verb in signals.WRITES, _SLOW_WRITE, 10)
+    if verdict is Verdict.UNSURE:
+        yield too_short("slow-storage", window, slow / writes.count, f"writes took over {span(_SLOW_WRITE)}")
+    elif verdict is Verdict.SLOW:
         yield Finding(
             kind="slow-storage",
             summary=f"etcd takes over {span(_SLOW_WRITE)} for {percent(slow / writes.count)} of writes",
             evidence=(f"{slow:,.0f} of {count(writes.count, 'write')}, as the API servers timed them.",),
-            fix="The cause is etcd's disk, its load or the network to it. etcd's own metrics tell which.",
+            fix="The cause is etcd's disk, its load, the network to it, or an API server that is short of CPU. "
+            "etcd's own metrics tell which.",
         )
 
 
@@ -150,17 +174,21 @@ def _storage_writes(window: Window) -> Histogram:
     return Histogram((key, n) for key, n in calls if key.verb in signals.WRITES)
 
 
-def _crowding(level: Level, window: Window, callers: Sequence[Caller]) -> Iterator[Finding]:
+def _crowding(level: Level, window: Window, callers: Sequence[Caller]) -> Iterator[Finding | Unchecked]:
     rejected, asked = level.rejected, level.requests.count + level.rejected.count
     waits, long_waits = level.waits or 0, level.long_waits or 0
     if not level.requests.known:
         return
+    waiting = judge(window, signals.WAITS, lambda key: key.level == level.name, _LONG_WAIT, _FEW)
     if rejected.count >= max(_FEW, 0.001 * asked):
         kind, summary = "rejected-requests", f"{percent(rejected.count / asked)} of requests are rejected"
-    elif long_waits >= max(_FEW, 0.01 * waits):
+    elif waiting is Verdict.SLOW:
         kind = "queueing"
         summary = f"{percent(long_waits / waits)} of requests wait over {span(_LONG_WAIT)}"
     else:
+        if waiting is Verdict.UNSURE:
+            what = f"requests at {level.name} waited over {span(_LONG_WAIT)}"
+            yield too_short("queueing", window, long_waits / waits, what)
         return
     schemas = Counter(
         {k.detail: n for k, n in window.count(signals.REJECTED).items() if k.level == level.name}

@@ -39,6 +39,8 @@ class Server:
     readings: list[tuple[float, Values]] = field(default_factory=list)
     """The gauges, oldest first."""
     restarts: int = 0
+    before: Step | None = None
+    """What it counted from its start to the first scrape."""
 
     def count(self, metric: str) -> Series:
         return add(step.counts.get(metric, {}) for step in self.steps)
@@ -96,6 +98,11 @@ class Window:
         """A gauge of something that each server has its own of, added up."""
         found = ([values[metric] for _, values in s.readings if metric in values] for s in self.measured)
         return add(readings[reading] for readings in found if readings)
+
+    def peak(self, metric: str) -> Series:
+        """Each server's highest reading of such a gauge, added up."""
+        found = ([values.get(metric, {}) for _, values in s.readings] for s in self.measured)
+        return add({key: max(r.get(key, 0.0) for r in own) for key in set().union(*own)} for own in found)
 
 
 def add(many: Iterable[Series]) -> Series:
@@ -190,7 +197,7 @@ def progress(scrape: Scrape) -> float:
 
 
 def _server(chain: Sequence[Sequence[Scrape]]) -> Server:
-    server = Server(chain[0][0].origin, restarts=len(chain) - 1)
+    server = Server(chain[0][0].origin, restarts=len(chain) - 1, before=_whole_life(chain[0][0]))
     for track in chain:
         if track is not chain[0]:
             server.steps.append(_whole_life(track[0]))
