@@ -76,9 +76,14 @@ def test_daemon_restarts_on_a_new_spec_and_ends_with_its_object(world):
     world.assert_no_overlap()
 
 
-def test_timers_and_daemons_wait_for_the_finalizer_that_would_clean_up_after_them(world):
-    world.run("""
-@operator.reconcile(THINGS, concurrency=1, only=lambda thing: thing["metadata"]["name"] != "unchosen")
+@pytest.mark.parametrize(
+    "choice",
+    ['only=lambda thing: thing["metadata"]["name"] != "unchosen"', 'fields="metadata.name!=unchosen"'],
+    ids=["only", "selector"],
+)
+def test_timers_and_daemons_wait_for_the_finalizer_that_would_clean_up_after_them(world, choice):
+    world.run(f"""
+@operator.reconcile(THINGS, concurrency=1, {choice})
 async def thing(thing, ctx):
     note("reconcile", thing["metadata"]["name"])
     await until("go")

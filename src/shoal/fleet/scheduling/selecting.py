@@ -3,20 +3,12 @@
 from collections.abc import Mapping
 
 from shoal.fleet.workload import Selector
+from shoal.kube.selector_matching import holds
 
 
 def matches(selector: Selector, labels: Mapping[str, str]) -> bool:
     for key, value in selector.match_labels.items():
         if labels.get(key) != value:
             return False
-    for term in selector.match_expressions:
-        operator = term.operator
-        if operator == "In":
-            met = labels.get(term.key) in term.values
-        elif operator == "NotIn":
-            met = labels.get(term.key) not in term.values
-        else:
-            met = (term.key in labels) == (operator == "Exists")
-        if not met:
-            return False
-    return True
+    terms = selector.match_expressions
+    return not terms or all(holds(term.operator, term.values, labels.get(term.key)) for term in terms)

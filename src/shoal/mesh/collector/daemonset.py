@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 import msgspec
 
 from shoal.kube.resources import Json, Resource
+from shoal.kube.selector_matching import holds
 
 DAEMONSETS = Resource("apps", "v1", "daemonsets", "DaemonSet", namespaced=True)
 # These say that a Node is unwell, and not that it is meant for other pods.
@@ -48,12 +49,7 @@ def _matches(term: Json, name: str, labels: Mapping[str, str]) -> bool:
 
 
 def _holds(requirement: Json, value: str | None) -> bool:
-    operator, values = str(requirement["operator"]), requirement.get("values", [])
-    if operator in ("In", "NotIn"):
-        return (value in values) == (operator == "In")
-    if operator in ("Exists", "DoesNotExist"):
-        return (value is not None) == (operator == "Exists")
-    return _compares(operator, value or "", "".join(values))
+    return holds(requirement["operator"], requirement.get("values", ()), value)
 
 
 def _tolerates(toleration: Json, key: str, value: str, effect: str) -> bool:
@@ -61,12 +57,5 @@ def _tolerates(toleration: Json, key: str, value: str, effect: str) -> bool:
         return False
     operator, wanted = toleration.get("operator", "Equal"), toleration.get("value", "")
     return operator == "Exists" or (
-        value == wanted if operator == "Equal" else _compares(operator, value, wanted)
+        value == wanted if operator == "Equal" else holds(operator, [wanted], value)
     )
-
-
-def _compares(operator: str, value: str, bound: str) -> bool:
-    try:
-        return int(value) > int(bound) if operator == "Gt" else int(value) < int(bound)
-    except ValueError:
-        return False

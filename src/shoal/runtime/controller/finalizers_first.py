@@ -6,6 +6,9 @@ once, and nothing would clean up what the timer or daemon had made for it.
 
 from collections.abc import Callable
 
+import msgspec
+
+from shoal.kube.selector_matching import matcher
 from shoal.runtime.cache.store import Author, Entry, lifecycle
 from shoal.runtime.wiring import Wiring
 
@@ -13,8 +16,14 @@ from shoal.runtime.wiring import Wiring
 class FinalizersFirst:
     def __init__(self, wiring: Wiring, finalizing: list[Wiring], enqueue: Callable[[str], None]) -> None:
         """`finalizing` are the controllers of the same kind that have a finalize function."""
-        self._wiring = wiring
         self._finalizing = finalizing
+        own = wiring.declaration
+        # With other selectors a controller has another watch, which may be behind, so its cache cannot tell.
+        self._selectors = {
+            theirs.name: matcher(wiring.resource, theirs.labels, theirs.fields)
+            for theirs in (each.declaration for each in finalizing)
+            if theirs.labels not in ("", own.labels) or theirs.fields not in ("", own.fields)
+        }
         self._enqueue = enqueue
         self._waiting: set[str] = set()
         for cache in dict.fromkeys(each.cache for each in (wiring, *finalizing)):
@@ -32,10 +41,8 @@ class FinalizersFirst:
         return True
 
     def _chooses(self, other: Wiring, key: str, entry: Entry) -> bool:
-        own, theirs = self._wiring.declaration, other.declaration
-        # With other selectors it has another watch, which may be behind.
-        covers = theirs.labels in ("", own.labels) and theirs.fields in ("", own.fields)
-        if not (covers or key in other.cache.entries):
+        selects = self._selectors.get(other.declaration.name)
+        if selects and not selects(msgspec.json.decode(entry.raw)):
             return False
         return other.source.accepts(key, entry.raw)
 
