@@ -12,8 +12,9 @@ from shoal.doctor.audit.result import Audit, Client
 from shoal.doctor.callers import Caller
 from shoal.doctor.evidence import Evidence
 from shoal.doctor.finding import Finding, Severity, Unchecked
-from shoal.doctor.load import Load, measure
+from shoal.doctor.load import Load
 from shoal.doctor.load_rules import check_load
+from shoal.doctor.measuring import measure
 from shoal.doctor.service import Service
 from shoal.doctor.storage import Storage
 from shoal.report.words import count
