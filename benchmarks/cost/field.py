@@ -77,7 +77,8 @@ class Field:
 
     async def fill(self, policy: bool) -> None:
         if policy:
-            for obj in stamping_policy("bench", LABEL, Query(REPLICA_SETS)):
+            served = await self.client.resolve("mutatingadmissionpolicies")
+            for obj in stamping_policy("bench", LABEL, Query(REPLICA_SETS), (), served.version):
                 await self.client.create(obj)
             while LABEL not in (await self._create(0, "?dryRun=All")).decode():
                 await asyncio.sleep(0.1)

@@ -55,7 +55,8 @@ class Kubelet(ExitStack):
     def address(self, name):
         return self._addresses.setdefault(name, f"{self._network}.{len(self._addresses) + 1}")
 
-    def run(self, workload, number=0, node="node-0"):
+    def run(self, workload, number=0, node="node-0", inside=None):
+        """`inside` is a network namespace for the pod. Only there may it listen on every address."""
         template, namespace = workload["spec"]["template"], workload["metadata"]["namespace"]
         name = f"{workload['metadata']['name']}-{number}"
         obj = {
@@ -83,7 +84,10 @@ class Kubelet(ExitStack):
             env["KUBECONFIG"] = str(self._credential(namespace, obj["spec"]["serviceAccountName"]))
         program = Path(sys.executable).with_name(*container["command"])
         argv, log = [program, *map(here, container["args"])], root / "log"
-        assert "0.0.0.0" not in str(argv)
+        if inside:
+            argv = inside.command(*argv)
+        else:
+            assert "0.0.0.0" not in str(argv) and "[::]" not in str(argv)
         with log.open("wb") as file:
             process = spawn(argv, env=env, stdin=subprocess.DEVNULL, stdout=file, stderr=file)
         self.callback(lambda: print(f"--- {name}\n{log.read_text()[-3000:]}"))
@@ -95,15 +99,22 @@ class Kubelet(ExitStack):
         self.api.get("serviceaccounts", account, namespace)  # The sandbox would make a missing one.
         return self.plane.service_account_kubeconfig(namespace, account)
 
+    def _secret(self, namespace, source):
+        """A pod waits for the keys that it names."""
+
+        def data():
+            return self.api.get("secrets", source["secretName"], namespace).get("data", {})
+
+        eventually(lambda: {item["key"] for item in source.get("items", ())} <= data().keys(), 120)
+        return data()
+
     def _mount(self, pod, root):
         namespace, volumes = pod["metadata"]["namespace"], {v["name"]: v for v in pod["spec"]["volumes"]}
         for mount in pod["spec"]["containers"][0]["volumeMounts"]:
             volume, directory = volumes[mount["name"]], Path(f"{root}{mount['mountPath']}")
             directory.mkdir(parents=True)
             if "secret" in volume:
-                for key, text in self.api.get("secrets", volume["secret"]["secretName"], namespace)[
-                    "data"
-                ].items():
+                for key, text in self._secret(namespace, volume["secret"]).items():
                     (directory / key).write_bytes(base64.b64decode(text))
             elif "configMap" in volume:
                 for key, text in self.api.get("configmaps", volume["configMap"]["name"], namespace)[

@@ -1,5 +1,14 @@
 """Values that turn every part of the chart on."""
 
+FOR_POLICIES = {
+    "image": {"repository": "example.com/shoal", "digest": "sha256:" + "0" * 64},
+    "commonLabels": {"team": "platform"},
+    "serviceAccountAnnotations": {"owner": "us"},
+    "podSecurityContext": {"fsGroup": 0},
+    "securityContext": {"privileged": False},
+    "networkPolicy": {"enabled": True},
+}
+
 
 def every_part(server="https://127.0.0.1:1", authority=""):
     # So that a machine too busy to renew a Lease in time costs no replica.

@@ -3,11 +3,11 @@
 import yaml
 
 from tests.chart import rendered
-from tests.deploy.parts import every_part
+from tests.deploy.parts import FOR_POLICIES, every_part
 
 
 def test_server_accepts_the_objects_of_every_part(plane, namespace):
-    objects = rendered(every_part())
+    objects = rendered(every_part() | FOR_POLICIES)
     for obj in objects:
         obj["metadata"]["namespace"] = namespace
     # A dry run: a stored webhook that names a Service would send the server off this machine.

@@ -4,7 +4,7 @@ import pytest
 import yaml
 
 from tests.chart import CHART, helm, rendered
-from tests.deploy.parts import every_part
+from tests.deploy.parts import FOR_POLICIES, every_part
 
 IMAGE = {"image": {"repository": "example.com/shoal"}}
 
@@ -29,6 +29,8 @@ def test_helm_finds_nothing_to_object_to():
             IMAGE | {"routing": {"xds": {"enabled": True, "clientCertificates": True}}},
             "needs routing.xds.tlsSecret",
         ),
+        (IMAGE | {"mesh": {"agent": {"strategy": {}}}}, "strategy"),
+        (IMAGE | {"fleet": {"hub": {"podLabels": {"a": 1}}}}, "podLabels"),
         (IMAGE | {"gateway": {"enabled": True}}, "set gateway.clusters"),
         ({"monitoring": {"alerts": {"etcdQuotaRatio": "80%"}}}, "etcdQuotaRatio"),
     ],
@@ -128,6 +130,96 @@ def test_values_reused_from_a_chart_that_had_no_demand_get_the_default():
     for each in (each for each in objects if each["kind"] == "Deployment"):
         args = each["spec"]["template"]["spec"]["containers"][0]["args"]
         assert args[args.index("--demand") + 1] == "measured"
+
+
+def test_every_render_is_the_same():
+    assert rendered(every_part()) == rendered(every_part())
+
+
+def pods_of(objects):
+    return {
+        obj["metadata"]["name"]: obj["spec"]["template"]
+        for obj in objects
+        if "template" in obj.get("spec", ())
+    }
+
+
+def test_what_policies_demand_reaches_every_object_and_pod():
+    objects, digest = rendered(every_part() | FOR_POLICIES), FOR_POLICIES["image"]["digest"]
+    for obj in objects:
+        assert obj["metadata"]["labels"]["team"] == "platform", obj["kind"]
+        assert obj["kind"] != "ServiceAccount" or obj["metadata"]["annotations"]["owner"] == "us"
+    pods = pods_of(objects)
+    assert pods.keys() == {obj["metadata"]["name"] for obj in objects if obj["kind"] == "NetworkPolicy"}
+    for name, pod in pods.items():
+        (container,) = pod["spec"]["containers"]
+        assert pod["metadata"]["labels"].items() >= {("team", "platform"), ("app.kubernetes.io/name", name)}
+        assert container["image"] == f"example.com/shoal@{digest}"
+        assert pod["spec"]["securityContext"].items() >= {("fsGroup", 0), ("runAsNonRoot", True)}
+        assert container["securityContext"].items() >= {
+            ("privileged", False),
+            ("readOnlyRootFilesystem", True),
+        }
+
+
+def test_a_workloads_own_values_replace_the_charts():
+    spread = {"maxSkew": 2, "topologyKey": "rack", "whenUnsatisfiable": "DoNotSchedule"}
+    collector = {"strategy": {"type": "Recreate"}, "topologySpreadConstraints": [spread]}
+    agent = {
+        "updateStrategy": {"type": "OnDelete"},
+        "podLabels": {"a": "b", "app.kubernetes.io/name": "other"},
+        "securityContext": {"readOnlyRootFilesystem": False},
+    }
+    found = rendered({"mesh": {"enabled": True, "agent": agent, "collector": collector}})
+    agents, collectors = (
+        next(o["spec"] for o in found if o["kind"] == k) for k in ("DaemonSet", "Deployment")
+    )
+    assert (agents["updateStrategy"], collectors["strategy"]) == ({"type": "OnDelete"}, {"type": "Recreate"})
+    assert collectors["template"]["spec"]["topologySpreadConstraints"] == [
+        spread | {"labelSelector": collectors["selector"]}
+    ]
+    assert agents["template"]["metadata"]["labels"].items() >= {
+        ("a", "b"),
+        *agents["selector"]["matchLabels"].items(),
+    }
+    assert agents["template"]["spec"]["containers"][0]["securityContext"]["readOnlyRootFilesystem"] is False
+
+
+def test_the_webhook_can_take_a_port_of_the_node():
+    controller = {
+        "enabled": True,
+        "apply": True,
+        "hostNetwork": True,
+        "webhookPort": 10260,
+        "metricsPort": 10261,
+    }
+    objects = rendered({"routing": {"controller": controller}})
+    pods = pods_of(objects)
+    spec = pods["shoal-routing"]["spec"]
+    assert (spec["hostNetwork"], spec["dnsPolicy"]) == (True, "ClusterFirstWithHostNet")
+    assert {"[::]:10260", "[::]:10261"} <= {*spec["containers"][0]["args"]}
+    ports = {port["name"]: port["containerPort"] for port in spec["containers"][0]["ports"]}
+    assert [ports[o["spec"]["ports"][0]["targetPort"]] for o in objects if o["kind"] == "Service"] == [10260]
+    assert "hostNetwork" not in pods["shoal-routing-uninstall"]["spec"]
+
+
+def test_network_policies_open_what_is_served_and_keep_metrics_for_those_named():
+    def ingress(scrapers):
+        objects = rendered(every_part() | {"networkPolicy": {"enabled": True, "metricsFrom": scrapers}})
+        return {o["metadata"]["name"]: o["spec"]["ingress"] for o in objects if o["kind"] == "NetworkPolicy"}
+
+    def tcp(port):
+        return {"protocol": "TCP", "port": port}
+
+    closed, prometheus = ingress([]), [{"podSelector": {"matchLabels": {"app": "prometheus"}}}]
+    agents = [{"podSelector": {"matchLabels": {"app.kubernetes.io/name": "shoal-mesh-agent"}}}]
+    assert closed["shoal-fleet-hub"] == [] and closed["shoal-mesh-agent"] == [{}]
+    assert closed["shoal-mesh-collector"] == [{"from": agents, "ports": [tcp(8090)]}]
+    assert closed["shoal-fleet-dns"] == [{"ports": [tcp(1053), {"protocol": "UDP", "port": 1053}]}]
+    assert ingress(prometheus)["shoal-routing"] == [
+        {"ports": [tcp(9443)]},
+        {"from": prometheus, "ports": [tcp(8080)]},
+    ]
 
 
 def test_a_fraction_can_be_set_on_the_command_line():

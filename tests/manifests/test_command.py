@@ -85,7 +85,7 @@ def test_handlers_get_a_service_that_reaches_their_port(write):
     [port], template = service["spec"]["ports"], deployment["spec"]["template"]
     [container] = template["spec"]["containers"]
     number = next(p["containerPort"] for p in container["ports"] if p["name"] == port["targetPort"])
-    assert container["command"][-2:] == ["--webhook-listen", f"0.0.0.0:{number}"]
+    assert container["command"][-2:] == ["--webhook-listen", f"[::]:{number}"]
     assert service["spec"]["selector"].items() <= template["metadata"]["labels"].items()
     for configuration in found[-2:]:
         [hook] = configuration["webhooks"]
@@ -107,6 +107,12 @@ def test_named_cluster_resolves_what_only_it_knows(write, bare_world):
         *as_a_member,
     }
     assert of_kind(found, "ServiceAccount")[0]["metadata"]["namespace"] == world.namespace
+
+
+def test_with_no_cluster_the_policies_are_of_the_stable_version_and_a_note_says_so(write):
+    arguments = write("reconcile('pods')"), "--only", "policies"
+    assert manifests(*arguments, current=os.devnull).count("admissionregistration.k8s.io/v1\n") == 2
+    assert "MutatingAdmissionPolicy to be v1" in manifests(*arguments, notes=True)
 
 
 @pytest.mark.parametrize(

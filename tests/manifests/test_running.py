@@ -19,7 +19,7 @@ from shoal.sandbox.component import free_port
 from shoal.sandbox.control_plane import ControlPlane
 from shoal.sandbox.replica_process import Metrics
 from shoal.sandbox.sync_client import SyncClient
-from tests.manifests.rendering import grants, manifests, objects, of_kind
+from tests.manifests.rendering import grants, manifests, of_kind
 from tests.waiting import eventually
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -68,7 +68,7 @@ class Cluster:
         command = list(container["command"])
         for flag in self.ports.keys() & command:
             command[command.index(flag) + 1] = f"127.0.0.1:{self.ports[flag]}"
-        assert "0.0.0.0" not in str(command)
+        assert "0.0.0.0" not in str(command) and "[::]" not in str(command)
         with self.log.open("wb") as log:
             process = spawn(
                 [sys.executable, "-m", *command],
@@ -242,5 +242,7 @@ def test_applying_again_removes_the_last_hook_of_a_sort(cluster, tmp_path):
 
 
 def test_json_output_is_a_list_that_kubectl_takes(plane, namespace):
-    found = {"apiVersion": "v1", "kind": "List", "items": objects(SITES, "-n", namespace, "--admission")}
+    found = json.loads(
+        manifests(SITES, "-n", namespace, "--admission", "-o", "json", current=plane.kubeconfig)
+    )
     plane.kubectl("apply", "--dry-run=server", "-f", "-", input=json.dumps(found))

@@ -36,13 +36,17 @@ class Release:
 WORKING_TREE = Release({})
 
 
-def install_released(directory):
-    """The package is pure Python, so unpacking it ahead of the working tree installs it, with no network."""
-    git = [needs.program("git", "git"), "-C", _ROOT, "archive", f"{RELEASED}:src"]
+def unpack_released(folder, directory):
+    git = [needs.program("git", "git"), "-C", _ROOT, "archive", f"{RELEASED}:{folder}"]
     archive = subprocess.run(git, capture_output=True)
     if archive.returncode:
         needs.lacking(f"commit {RELEASED} is not in this checkout's history: git fetch --unshallow")
     subprocess.run(["tar", "-x", "-C", directory], input=archive.stdout, check=True)
+
+
+def install_released(directory):
+    """The package is pure Python, so unpacking it ahead of the working tree installs it, with no network."""
+    unpack_released("src", directory)
     with (directory / "shoal" / "__init__.py").open("a") as package:
         package.write(f"\nimport os as _os\n_os.write(2, b'{_BANNER} %d\\n' % _os.getpid())\n")
     # With bytecode kept, only the first process compiles it.

@@ -1,24 +1,39 @@
 # docs/install.md explains these.
 #
 # Every workload also takes: args, env, volumes, volumeMounts, resources, nodeSelector, tolerations, affinity,
-# priorityClassName, podAnnotations.
+# priorityClassName, podAnnotations, podLabels, podSecurityContext, securityContext, egress.
+# Every Deployment also takes: strategy, topologySpreadConstraints.
 
 image:
   # Required: build the Dockerfile, and push it to your registry.
   repository: ""
   # Default: the chart's appVersion.
   tag: ""
+  # Like sha256:..., in place of the tag.
+  digest: ""
   pullPolicy: IfNotPresent
   pullSecrets: []
 
-# Where pods listen. "::" in an IPv6 cluster.
-listenHost: 0.0.0.0
+# Where pods listen. This is every address, of both families.
+listenHost: "::"
+
+# For every object and every pod.
+commonLabels: {}
+serviceAccountAnnotations: {}
+# Each key replaces that of the chart's own context.
+podSecurityContext: {}
+securityContext: {}
+
+networkPolicy:
+  enabled: false
+  # The peers that may read metrics, such as [{namespaceSelector: {matchLabels: {team: monitoring}}}]. Here, any pod.
+  metricsFrom: [{namespaceSelector: {}}]
 
 mesh:
   enabled: false
   membership: watch
   rackLabel: ""
-  # A Secret whose `key` the agents and collectors share. Default: one is made, and kept through upgrades.
+  # A Secret whose `key` the agents and collectors share. Default: a collector makes one, once.
   keySecret: ""
   # With a host, an Ingress leads to the agents, and each checks it as me_ingress.
   ingress:
@@ -51,6 +66,10 @@ routing:
     enabled: false
     # Until this is true, it only reports.
     apply: false
+    # For an API server that cannot reach pods, as on EKS with an overlay network. The ports are then the node's.
+    hostNetwork: false
+    webhookPort: 9443
+    metricsPort: 8080
     replicas: 2
     resources: {requests: {cpu: 200m, memory: 256Mi}}
   xds:

@@ -43,7 +43,7 @@ def manifests(
     ] = False,
     admission_version: Annotated[
         PolicyVersion | None,
-        typer.Option(help="Their API version. Default: the cluster's if one is named, else v1beta1."),
+        typer.Option(help="Their API version. Default: the cluster's, or with no cluster v1."),
     ] = None,
     webhook_url: Annotated[
         str | None,
@@ -105,12 +105,7 @@ def manifests(
 
     version = admission_version and admission_version.value
     if not version and (admission or "policies" in parts):
-        served = catalog.served("mutatingadmissionpolicies.admissionregistration.k8s.io")
-        if named and not served:
-            raise InputError(
-                "this cluster does not serve MutatingAdmissionPolicy: turn that on, or leave --admission out"
-            )
-        version = served.version if served else "v1beta1"
+        version = catalog.policy_version()
     install = Install(
         operator=operator.name,
         file=deployed_as,

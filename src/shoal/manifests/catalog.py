@@ -1,6 +1,6 @@
 """Which resource each of an operator's kinds is. A server is asked only if one is named, or as a last resort.
 
-The catalog also fetches the installed CRDs. For those it asks the current cluster even if none is named.
+For the installed CRDs and the admission policies' version, it asks the current cluster even if none is named.
 """
 
 import asyncio
@@ -50,6 +50,22 @@ class Catalog:
             return self._ask(lambda client: client.resolve(name)) if self._ask_first else None
         except UnknownResource:
             return None
+
+    def policy_version(self) -> str:
+        """The version in which the server has MutatingAdmissionPolicy. With no server to ask, the stable one."""
+        name = "mutatingadmissionpolicies.admissionregistration.k8s.io"
+        try:
+            if self._config:
+                return self._ask(lambda client: client.resolve(name)).version
+        except UnknownResource:
+            raise InputError(
+                "this cluster does not serve MutatingAdmissionPolicy: turn that on, or leave --admission out"
+            ) from None
+        except (ConfigError, KubeError):
+            if self._ask_first:
+                raise
+        self.assumed[name] = "took MutatingAdmissionPolicy to be v1, as from Kubernetes 1.36"
+        return "v1"
 
     def installed(self, crds: list[Json]) -> list[Json | None]:
         """For each definition, the server's one of the same kind, or else of the same name."""

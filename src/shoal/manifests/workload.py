@@ -48,12 +48,8 @@ def _pod(install: Install, webhooks: bool) -> Json:
     return {
         "serviceAccountName": install.operator,
         "terminationGracePeriodSeconds": math.ceil(install.grace_seconds) + AFTER_GRACE + drain,
-        "securityContext": {
-            "runAsNonRoot": True,
-            "runAsUser": 65532,
-            "runAsGroup": 65532,
-            "seccompProfile": {"type": "RuntimeDefault"},
-        },
+        # The image names the user, since OpenShift refuses a pod that chooses its own.
+        "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
         "topologySpreadConstraints": [
             {"maxSkew": 1, "topologyKey": key, "whenUnsatisfiable": "ScheduleAnyway", **replicas}
             for key in (ZONE, _HOST)
@@ -103,8 +99,8 @@ def _command(install: Install, webhooks: bool) -> list[str]:
     command = ["shoal", "run", install.file, "--membership", sharding.membership, "--filter", install.filter]
     for namespace in sharding.scope:
         command += ["--watch-namespace", namespace]
-    command += ["--grace", f"{install.grace_seconds:g}s", "--listen", f"0.0.0.0:{_PROBE_PORT}"]
+    command += ["--grace", f"{install.grace_seconds:g}s", "--listen", f"[::]:{_PROBE_PORT}"]
     if webhooks:
-        command += ["--webhook-listen", f"0.0.0.0:{_WEBHOOK_PORT}"]
+        command += ["--webhook-listen", f"[::]:{_WEBHOOK_PORT}"]
         command += ["--webhook-url", install.webhook_url] if install.webhook_url else []
     return command

@@ -58,19 +58,23 @@ def _tag(secret: bytes, purpose: bytes, body: bytes) -> bytes:
 
 
 def load_keys(path: str | Path) -> Keys:
-    """A text file with one key on each line. A comment is no key: it could be guessed."""
     try:
         with Path(path).open("rb") as file:
             data = file.read(_LARGEST_FILE + 1)
     except OSError as error:
         raise InputError(f"--key-file: cannot read {path}: {error.strerror}") from None
+    return parse_keys(data, f"--key-file: {path}")
+
+
+def parse_keys(data: bytes, source: str) -> Keys:
+    """Text with one key on each line. A comment is no key: it could be guessed."""
     if len(data) > _LARGEST_FILE:
-        raise InputError(f"--key-file: {path} is larger than {_LARGEST_FILE} bytes")
-    lines = map(str.strip, decode_text(data, f"--key-file: {path}").splitlines())
+        raise InputError(f"{source} is larger than {_LARGEST_FILE} bytes")
+    lines = map(str.strip, decode_text(data, source).splitlines())
     secrets = [line.encode() for line in lines if line and not line.startswith("#")]
     if not secrets or min(map(len, secrets)) < _SHORTEST_KEY:
         raise InputError(
-            f"--key-file: {path} needs keys of at least {_SHORTEST_KEY} characters, one on each line: "
+            f"{source} needs keys of at least {_SHORTEST_KEY} characters, one on each line: "
             "make one with `openssl rand -hex 32`"
         )
     return Keys(secrets)
@@ -79,13 +83,18 @@ def load_keys(path: str | Path) -> Keys:
 class KeyFile(Keys):
     """Keys that follow their file, as when a mounted Secret is changed."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, meanwhile: Keys | None = None) -> None:
+        """With `meanwhile`, the file need not exist yet."""
         self._path = path
-        super().__init__(load_keys(path)._secrets)
-        self._regular = Path(path).is_file()
+        super().__init__((meanwhile or load_keys(path))._secrets)
+        self._awaited = meanwhile is not None
+        self._regular = self._awaited or Path(path).is_file()
         self._problem = ""
 
     def refresh(self) -> None:
+        self._awaited = self._awaited and not Path(self._path).exists()
+        if self._awaited:
+            return
         if not self._regular:
             return  # A pipe can be read only once.
         try:

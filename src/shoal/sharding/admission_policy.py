@@ -19,8 +19,8 @@ def stamping_policy(
     name: str,
     label: str,
     primaries: Query,
-    namespaces: tuple[str, ...] = (),
-    version: str = "v1beta1",
+    namespaces: tuple[str, ...],
+    version: str,
     by: Key = "name",
 ) -> list[Json]:
     """A MutatingAdmissionPolicy that sets `label` on `primaries` in those namespaces, and its binding."""

@@ -5,7 +5,8 @@ What all workloads share. Each template takes one dict:
   ports, udp                      TCP and UDP ports by name; probes and scrapes use the one called metrics
   ready, alive                    the probes' paths
   account                         default: name. "none" mounts no token
-  labels, env, secrets, configMaps   optional; the last two map a directory under /etc/shoal to an object's name
+  labels, env, secrets, configMaps   optional; the last two map a directory under /etc/shoal to an object's name, or to a volume's source
+  clients                         optional: who may reach the port called metrics, beside networkPolicy.metricsFrom; "anyone" opens every port
 */}}
 
 {{- define "shoal.listen" -}}
@@ -13,10 +14,26 @@ What all workloads share. Each template takes one dict:
 {{- printf (ternary "[%s]:%v" "%s:%v" (contains ":" $host)) $host (index . 1) -}}
 {{- end -}}
 
+{{/* The labels of any object. Takes a list: the chart, and the object's own labels, which win. */}}
+{{- define "shoal.labels" -}}
+{{- merge dict (index . 1) ((index . 0).Values.commonLabels | default dict) | toJson -}}
+{{- end -}}
+
 {{- define "shoal.metadata" -}}
 name: {{ .name }}
 namespace: {{ .namespace | default .root.Release.Namespace | quote }}
-labels: {app.kubernetes.io/name: {{ .name }}, app.kubernetes.io/part-of: shoal}
+labels: {{ include "shoal.labels" (list .root (dict "app.kubernetes.io/name" .name "app.kubernetes.io/part-of" "shoal")) }}
+{{- end -}}
+
+{{/* Takes a list of maps. A later one's keys replace an earlier one's, even with false or 0, which `merge` would skip. */}}
+{{- define "shoal.overlay" -}}
+{{- $all := dict -}}
+{{- range . -}}
+{{- range $key, $value := . -}}
+{{- $_ := set $all $key $value -}}
+{{- end -}}
+{{- end -}}
+{{- toJson $all -}}
 {{- end -}}
 
 {{- define "shoal.pod" -}}
@@ -24,7 +41,7 @@ labels: {app.kubernetes.io/name: {{ .name }}, app.kubernetes.io/part-of: shoal}
 {{- $mounts := list (dict "name" "tmp" "mountPath" "/tmp") -}}
 {{- $volumes := list (dict "name" "tmp" "emptyDir" dict) -}}
 {{- range $name, $secret := .secrets -}}
-{{- $volumes = append $volumes (dict "name" $name "secret" (dict "secretName" $secret)) -}}
+{{- $volumes = append $volumes (dict "name" $name "secret" (ternary $secret (dict "secretName" $secret) (kindIs "map" $secret))) -}}
 {{- end -}}
 {{- range $name, $map := .configMaps -}}
 {{- $volumes = append $volumes (dict "name" $name "configMap" (dict "name" $map)) -}}
@@ -35,7 +52,8 @@ labels: {app.kubernetes.io/name: {{ .name }}, app.kubernetes.io/part-of: shoal}
 {{- $volumes = concat $volumes (.values.volumes | default list) -}}
 {{- $mounts = concat $mounts (.values.volumeMounts | default list) -}}
 metadata:
-  labels: {{ merge (dict "app.kubernetes.io/name" .name "app.kubernetes.io/part-of" "shoal") (.labels | default dict) | toJson }}
+  {{- $labels := merge (dict "app.kubernetes.io/name" .name "app.kubernetes.io/part-of" "shoal") (.labels | default dict) (.values.podLabels | default dict) }}
+  labels: {{ include "shoal.labels" (list .root $labels) }}
   annotations: {{ merge dict (.annotations | default dict) (.values.podAnnotations | default dict) | toJson }}
 spec:
   {{- if eq (.account | default "") "none" }}
@@ -48,7 +66,12 @@ spec:
   terminationGracePeriodSeconds: 50
   enableServiceLinks: false
   # The image names the user, since OpenShift refuses a pod that chooses its own.
-  securityContext: {runAsNonRoot: true, seccompProfile: {type: RuntimeDefault}}
+  {{- $context := dict "runAsNonRoot" true "seccompProfile" (dict "type" "RuntimeDefault") }}
+  securityContext: {{ include "shoal.overlay" (list $context .root.Values.podSecurityContext .values.podSecurityContext) }}
+  {{- if .values.hostNetwork }}
+  hostNetwork: true
+  dnsPolicy: ClusterFirstWithHostNet
+  {{- end }}
   {{- with $image.pullSecrets }}
   imagePullSecrets:
     {{- range . }}
@@ -66,7 +89,13 @@ spec:
   {{- range $key, $value := $placement }}
   {{ $key }}: {{ toJson $value }}
   {{- end }}
-  {{- if .spread }}
+  {{- if and .spread (hasKey .values "topologySpreadConstraints") }}
+  {{- $constraints := list }}
+  {{- range .values.topologySpreadConstraints }}
+  {{- $constraints = append $constraints (include "shoal.overlay" (list (dict "labelSelector" (dict "matchLabels" (dict "app.kubernetes.io/name" $.name))) .) | fromJson) }}
+  {{- end }}
+  topologySpreadConstraints: {{ toJson $constraints }}
+  {{- else if .spread }}
   topologySpreadConstraints:
     {{- range list "topology.kubernetes.io/zone" "kubernetes.io/hostname" }}
     - maxSkew: 1
@@ -80,7 +109,8 @@ spec:
   volumes: {{ toJson $volumes }}
   containers:
     - name: shoal
-      image: {{ printf "%s:%s" (required "set image.repository: build the Dockerfile, and push it to your registry" $image.repository) ($image.tag | default .root.Chart.AppVersion) | quote }}
+      {{- $version := ternary (print "@" $image.digest) (print ":" ($image.tag | default .root.Chart.AppVersion)) (not (empty $image.digest)) }}
+      image: {{ print (required "set image.repository: build the Dockerfile, and push it to your registry" $image.repository) $version | quote }}
       imagePullPolicy: {{ $image.pullPolicy }}
       command: [shoal]
       args: {{ concat .args (.values.args | default list) | toJson }}
@@ -92,7 +122,8 @@ spec:
         - {{ toJson . }}
         {{- end }}
       resources: {{ toJson .values.resources }}
-      securityContext: {allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: {drop: [ALL]}}
+      {{- $context = dict "allowPrivilegeEscalation" false "readOnlyRootFilesystem" true "capabilities" (dict "drop" (list "ALL")) }}
+      securityContext: {{ include "shoal.overlay" (list $context .root.Values.securityContext .values.securityContext) }}
       volumeMounts: {{ toJson $mounts }}
       {{- if .ports }}
       ports:
@@ -121,7 +152,12 @@ metadata:
 spec:
   replicas: {{ .values.replicas }}
   # A sharded pod that stops before its successor has joined must leave its buckets to pods that will stop too.
-  strategy: {type: RollingUpdate, rollingUpdate: {maxSurge: 25%, maxUnavailable: 0}}
+  {{- $limits := dict "maxSurge" "25%" "maxUnavailable" 0 }}
+  {{- if .values.hostNetwork }}
+  {{- /* A spare pod would need a node whose ports are free, and there may be none. */}}
+  {{- $limits = dict "maxSurge" 0 "maxUnavailable" 1 }}
+  {{- end }}
+  strategy: {{ .values.strategy | default (dict "type" "RollingUpdate" "rollingUpdate" $limits) | toJson }}
   selector: {matchLabels: {app.kubernetes.io/name: {{ .name }}}}
   template:
     {{- include "shoal.pod" (merge (dict "spread" true) .) | nindent 4 }}
@@ -134,6 +170,7 @@ spec:
   maxUnavailable: 1
   unhealthyPodEvictionPolicy: AlwaysAllow
   selector: {matchLabels: {app.kubernetes.io/name: {{ .name }}}}
+{{- include "shoal.networkPolicy" . }}
 {{- end -}}
 
 {{/* Takes root, name, namespace, ports (a list, as in a Service), and optionally service: its annotations, and fields of its spec. */}}

@@ -5,12 +5,13 @@ apiVersion: v1
 kind: ServiceAccount
 metadata:
   {{- include "shoal.metadata" (dict "root" (index . 0) "name" (index . 1)) | nindent 2 }}
+  annotations: {{ (index . 0).Values.serviceAccountAnnotations | default dict | toJson }}
 {{- end -}}
 
 {{/* Then a role's name, and its namespace, or "" for a ClusterRole. The role's rules are to follow. */}}
 {{- define "shoal.grant" -}}
 {{- $root := index . 0 -}}
-{{- $metadata := dict "name" (index . 2) -}}
+{{- $metadata := dict "name" (index . 2) "labels" (include "shoal.labels" (list $root dict) | fromJson) -}}
 {{- $kind := "ClusterRole" -}}
 {{- with index . 3 -}}
 {{- $metadata = set $metadata "namespace" . -}}

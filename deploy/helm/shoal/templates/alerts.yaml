@@ -9,7 +9,7 @@ kind: {{ .kind }}
 metadata:
   name: shoal-alerts
   namespace: {{ quote $.Release.Namespace }}
-  labels: {{ toJson $.Values.monitoring.labels }}
+  labels: {{ include "shoal.labels" (list $ $.Values.monitoring.labels) }}
 {{- if eq .kind "ConfigMap" }}
 data:
   shoal.rules.yaml: |

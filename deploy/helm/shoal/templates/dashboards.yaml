@@ -20,7 +20,7 @@ kind: ConfigMap
 metadata:
   name: {{ $name }}-dashboard
   namespace: {{ quote $.Release.Namespace }}
-  labels: {{ merge dict $.Values.monitoring.labels (dict "grafana_dashboard" "1") | toJson }}
+  labels: {{ include "shoal.labels" (list $ (merge dict $.Values.monitoring.labels (dict "grafana_dashboard" "1"))) }}
 data:
   {{ $name }}.json: {{ dict "uid" $name "title" $board.title "tags" (list "shoal") "schemaVersion" 39 "refresh" "1m" "panels" $panels
     "time" (dict "from" "now-3h" "to" "now")

@@ -17,6 +17,12 @@ rules:
 {{ include "shoal.grant" (list . "shoal-mesh-collector" "shoal-mesh-collector-daemonset" .Release.Namespace) }}
 rules:
   - {apiGroups: [apps], resources: [daemonsets], resourceNames: [shoal-mesh-agent], verbs: [list, watch]}
+{{- if not .Values.mesh.keySecret }}
+---
+{{ include "shoal.grant" (list . "shoal-mesh-collector" "shoal-mesh-collector-key" .Release.Namespace) }}
+rules:
+  - {apiGroups: [""], resources: [secrets], resourceNames: [shoal-mesh], verbs: [get, patch]}
+{{- end }}
 ---
 # Events about Nodes and the Topology, which have no namespace, go into `default`.
 {{ include "shoal.grant" (list . "shoal-mesh-collector" "shoal-mesh-collector" "default") }}

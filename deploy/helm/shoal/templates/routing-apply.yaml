@@ -28,16 +28,18 @@ kind: Service
 metadata:
   name: shoal-shoal-routing-webhook
   namespace: {{ quote $namespace }}
-  labels: {shoal.dev/operator: shoal-routing}
+  labels: {{ include "shoal.labels" (list . (dict "shoal.dev/operator" "shoal-routing")) }}
 spec:
   selector: {shoal.dev/operator: shoal-routing}
-  ports: [{name: webhook, port: 443, targetPort: 9443}]
+  ports: [{name: webhook, port: 443, targetPort: webhook}]
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
   name: {{ $configuration }}
-  labels: {shoal.dev/operator: shoal-routing}
+  labels: {{ include "shoal.labels" (list . (dict "shoal.dev/operator" "shoal-routing")) }}
+  # AKS would edit namespaceSelector, and the next server-side apply would conflict with it.
+  annotations: {admissions.enforcer/disabled: "true"}
 webhooks:
   - name: hints.shoal-routing.shoal.dev
     clientConfig:
@@ -54,9 +56,14 @@ webhooks:
     objectSelector:
       matchExpressions:
         - {key: endpointslice.kubernetes.io/managed-by, operator: In, values: [endpointslice-controller.k8s.io]}
-    namespaceSelector:
-      matchExpressions:
-        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-node-lease, kube-system]}
+    {{- $selector := dict "matchExpressions" (list (dict "key" "kubernetes.io/metadata.name" "operator" "NotIn" "values" (list "kube-node-lease" "kube-system"))) }}
+    {{- /* Where AKS has edited it already, only its own value can be applied. */}}
+    {{- range (lookup "admissionregistration.k8s.io/v1" "MutatingWebhookConfiguration" "" $configuration).webhooks }}
+    {{- if contains "kubernetes.azure.com/managedby" (toJson .namespaceSelector) }}
+    {{- $selector = .namespaceSelector }}
+    {{- end }}
+    {{- end }}
+    namespaceSelector: {{ toJson $selector }}
     matchConditions:
       - name: not-the-operator-itself
         expression: >-

@@ -30,7 +30,7 @@ apiVersion: v1
 kind: ServiceAccount
 metadata:
   {{- include "shoal.metadata" (dict "root" $ "name" $name) | nindent 2 }}
-  annotations: {{ toJson $hook }}
+  annotations: {{ merge dict $hook ($.Values.serviceAccountAnnotations | default dict) | toJson }}
 ---
 {{ include "shoal.grant" (list $ $name $name "" $hook) }}
 rules:
@@ -55,6 +55,7 @@ spec:
   # It fails while a replica would put its work back, and is then tried again.
   backoffLimit: 6
   template:
-    {{- include "shoal.pod" (dict "root" $ "name" $name "values" (omit . "args") "args" $args "restart" "Never") | nindent 4 }}
+    {{- include "shoal.pod" (dict "root" $ "name" $name "values" (omit . "args" "hostNetwork") "args" $args "restart" "Never") | nindent 4 }}
+{{- include "shoal.networkPolicy" (dict "root" $ "name" $name "values" . "hook" $hook) }}
 {{- end }}
 {{- end }}

@@ -4,7 +4,7 @@ kind: PodMonitor
 metadata:
   name: shoal
   namespace: {{ quote .Release.Namespace }}
-  labels: {{ toJson .Values.monitoring.labels }}
+  labels: {{ include "shoal.labels" (list . .Values.monitoring.labels) }}
 spec:
   jobLabel: app.kubernetes.io/name
   namespaceSelector: {matchNames: [{{ quote .Release.Namespace }}, shoal-fleet, shoal-fleet-agent]}

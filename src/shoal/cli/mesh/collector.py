@@ -1,6 +1,7 @@
 """shoal mesh collector"""
 
 from functools import partial
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -14,6 +15,12 @@ def collector(
     key_file: Annotated[
         str, typer.Option(metavar="FILE", help="The keys shared with the agents. Read again when it changes.")
     ],
+    key_secret: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAMESPACE/NAME", help="The Secret behind --key-file. If empty, it gets a random key."
+        ),
+    ] = None,
     listen: Annotated[
         str, typer.Option(metavar="[HOST:]PORT", help="Take reports, and serve the heat map and metrics.")
     ] = "127.0.0.1:8090",
@@ -52,23 +59,24 @@ def collector(
     for flag, label in (("--zone-label", zone_label), ("--rack-label", rack_label or None)):
         if label is not None and not LABEL_KEY.fullmatch(label):
             raise InputError(f"{flag}: {label[:80]!r} is not a label's key: write it like example.com/rack")
-    namespace, _, name = (daemonset or "").partition("/")
-    if daemonset is not None and not all(map(DNS_LABEL.fullmatch, (namespace, *name.split(".")))):
-        raise InputError(f"--daemonset: {daemonset[:80]!r} is not like shoal-system/shoal-mesh-agent")
+    secret = _object("--key-secret", key_secret, "shoal-mesh")
     settings = Settings(
         identity=member_name(identity),
         host=host,
         port=port,
         metrics_listen=options.address("--metrics-listen", metrics_listen),
         key_file=key_file,
+        # With the file there, a collector starts even while the API server is away.
+        key_secret=None if Path(key_file).exists() else secret,
         zone_label=zone_label,
         rack_label=rack_label,
         read_only=read_only,
         expiry=seconds,
-        daemonset=(namespace, name) if daemonset else None,
+        daemonset=_object("--daemonset", daemonset, "shoal-mesh-agent"),
         grace=options.duration_between("--agent-grace", agent_grace, "1s", "24h"),
     )
-    load_keys(key_file)
+    if not settings.key_secret:
+        load_keys(key_file)
 
     from shoal.kube.config.kubeconfig import load_config
     from shoal.mesh.collector.service import serve
@@ -80,3 +88,12 @@ def collector(
         log_format.value,
         log_level,
     )
+
+
+def _object(flag: str, text: str | None, example: str) -> tuple[str, str] | None:
+    if text is None:
+        return None
+    namespace, _, name = text.partition("/")
+    if not all(map(DNS_LABEL.fullmatch, (namespace, *name.split(".")))):
+        raise InputError(f"{flag}: {text[:80]!r} is not like shoal-system/{example}")
+    return namespace, name

@@ -18,13 +18,14 @@ from shoal.mesh.collector.coverage import AgentLiveness, coverage_of
 from shoal.mesh.collector.daemonset import DAEMONSETS, Placement
 from shoal.mesh.collector.findings import VerdictDebouncer
 from shoal.mesh.collector.intake import Intake, LogRateLimiter
+from shoal.mesh.collector.key_secret import keys_in_secret
 from shoal.mesh.collector.metrics import collector_metrics, verdict_metrics
 from shoal.mesh.collector.nodes import Nodes
 from shoal.mesh.collector.settings import Settings
 from shoal.mesh.collector.writer import Writer
 from shoal.mesh.heatmap.routes import routes as heat_map
 from shoal.mesh.judge import Judge
-from shoal.mesh.keys import KeyFile
+from shoal.mesh.keys import KeyFile, Keys
 from shoal.mesh.verdict import Verdict
 from shoal.net.server import Handler, Server
 from shoal.server.event_loop import background_tasks
@@ -38,7 +39,7 @@ _GLANCE_SECONDS = 0.1
 
 
 class Collector:
-    def __init__(self, client: Client, settings: Settings) -> None:
+    def __init__(self, client: Client, settings: Settings, keys: Keys | None = None) -> None:
         self.verdict = Verdict()
         self.verdict_seconds = 0.0
         self.strangers = 0
@@ -51,7 +52,7 @@ class Collector:
         self._nodes = Nodes(settings.zone_label, settings.rack_label)
         self._informer = Informer(client, Query(NODES), self._nodes)
         self._placed: int | None = None
-        self._keys = KeyFile(settings.key_file)
+        self._keys = KeyFile(settings.key_file, keys)
         self.intake = Intake(self._keys, self._hear, lambda: self._placed is not None)
         self.writer = Writer(client, self._nodes, settings)
 
@@ -158,4 +159,6 @@ async def serve(config: Config, settings: Settings, stop: asyncio.Event) -> None
     # aiohttp logs a traceback for every request that is not HTTP.
     logging.getLogger("aiohttp.server").addFilter(LogRateLimiter())
     async with Client(config, user_agent="shoal-mesh-collector", timeout=20) as client:
-        await Collector(client, settings).run(stop)
+        # The kubelet takes up to a minute or two to show a new key in the file.
+        keys = await keys_in_secret(client, *settings.key_secret) if settings.key_secret else None
+        await Collector(client, settings, keys).run(stop)

@@ -9,6 +9,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     port: int
     metrics_listen: tuple[str, int] | None
     key_file: str
+    key_secret: tuple[str, str] | None = None
+    """The namespace and name of the Secret that is mounted there, if it has no key yet."""
     zone_label: str
     rack_label: str | None
     read_only: bool
