@@ -2,10 +2,10 @@
 ARG PYTHON=3.11
 
 FROM python:${PYTHON}-slim AS build
-COPY pyproject.toml README.md LICENSE /source/
+COPY pyproject.toml constraints.txt README.md LICENSE /source/
 COPY src /source/src
 COPY examples /source/examples
-RUN python -m venv /opt/shoal && /opt/shoal/bin/pip install --no-cache-dir '/source[xds]'
+RUN python -m venv /opt/shoal && /opt/shoal/bin/pip install --no-cache-dir -c /source/constraints.txt '/source[doctor,mesh,routing,fleet,xds]'
 # What the init container of `shoal shard manifests` copies into a pod.
 RUN /opt/shoal/bin/python -m shoal.wrapper.bundle /opt/shoal-runtime
 

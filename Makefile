@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test quick installs lint bench clean
+.PHONY: demo test quick installs image pins lint bench clean
 
 demo: $(VENV)/.installed
 	$(BIN)/shoal demo
@@ -23,6 +23,16 @@ quick: $(VENV)/.installed
 installs:
 	PYTHON=$(PYTHON) tests/installs.sh
 
+# Builds Shoal's image and an operator's with buildah, and runs them against a sandbox. It needs root.
+image: $(VENV)/.installed
+	$(BIN)/python -m tests.image $(IMAGE)
+
+# Pins the newest version of every dependency, for CI and the image.
+pins:
+	scratch=$$(mktemp -d) && $(PYTHON) -m venv $$scratch && $$scratch/bin/pip install --quiet '.[dev]' && \
+	{ echo '# Made by `make pins`.'; $$scratch/bin/pip list --format=freeze --exclude shoal --exclude pip --exclude setuptools; } > constraints.txt; \
+	status=$$?; rm -rf $$scratch; exit $$status
+
 lint: $(VENV)/.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -30,16 +40,16 @@ lint: $(VENV)/.installed
 	$(BIN)/lint-imports
 
 bench: $(VENV)/.installed
-	$(BIN)/pip install --quiet --editable '.[bench]'
+	$(BIN)/pip install --quiet -c constraints.txt --editable '.[bench]'
 	$(BIN)/python -m benchmarks.cost $(BENCH)
 
 clean:
 	rm -rf $(VENV) .mypy_cache .ruff_cache .pytest_cache .import_linter_cache
 
-$(VENV)/.installed: pyproject.toml
+$(VENV)/.installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Shoal needs Python 3.11 or newer: make PYTHON=python3.11")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(BIN)/pip install --quiet -c constraints.txt --editable '.[dev]'
 	@# xds-protos has old copies of this package's files, and whichever is installed last wins.
 	$(BIN)/pip install --quiet --force-reinstall --no-deps $$($(BIN)/pip freeze | grep '^opentelemetry-proto==')
 	touch $@

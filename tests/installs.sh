@@ -13,6 +13,7 @@ unset PYTHONPATH
 "$python" -m venv wheel
 wheel/bin/pip wheel --quiet --no-deps "$url"
 wheel/bin/pip install --quiet shoal-*.whl
+echo "The base install takes $(du -smc wheel/lib/*/site-packages/* --exclude='pip*' --exclude='setuptools*' --exclude=pkg_resources | tail -1 | cut -f1) MB."
 # Without its extra and with nothing cached, the demo must print a line that mends that.
 advice=$(XDG_CACHE_HOME=$scratch/cache wheel/bin/shoal demo 2>&1 | grep -o "$scratch/wheel/bin/python.* -m pip install '[^']*'") || true
 test -n "$advice"

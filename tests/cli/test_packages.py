@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -58,6 +59,17 @@ def test_every_handler_is_found_and_the_pods_get_a_name_that_runs(tmp_path, fold
     }
     [container] = objects["Deployment"]["spec"]["template"]["spec"]["containers"]
     assert container["command"][:3] == ["shoal", "run", deployed]
+
+    # What the Dockerfile copies is enough to run that name, and nothing else goes with it.
+    (tmp_path / "kubeconfig").touch()
+    options = {"env": os.environ | {"PYTHONPATH": path}, "capture_output": True, "text": True}
+    dockerfile = subprocess.run([*command, "--dockerfile"], cwd=tmp_path, **options).stdout
+    (image := tmp_path.with_name(f"{tmp_path.name}-image") / "app").mkdir(parents=True)
+    for source, place in map(json.loads, re.findall(r"^COPY (\[.*)", dockerfile, re.MULTILINE)):
+        subprocess.run(["cp", "-r", tmp_path / source, image / place], check=True)
+    command[command.index(target)] = deployed
+    assert subprocess.run(command, cwd=image, **options).stdout == result.stdout
+    assert not list(image.rglob("kubeconfig")) and "\nUSER 65532" in dockerfile
 
 
 @pytest.mark.parametrize(

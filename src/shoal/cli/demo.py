@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from shoal.cli.options import Format, Output
+from shoal.extras import require
 
 if TYPE_CHECKING:
     from shoal.sandbox.demo.fleet_result import FleetResult
@@ -43,6 +44,7 @@ def demo(
     try:
         with View(sys.stderr if output is Format.JSON else sys.stdout) as view:
             if story is Story.FLEET:
+                require("fleet")
                 from shoal.sandbox.demo.fleet_story import run_fleet_demo
 
                 result = run_fleet_demo(view)

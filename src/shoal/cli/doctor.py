@@ -9,6 +9,7 @@ from typer.core import TyperCommand
 
 from shoal.cli import options
 from shoal.errors import InputError
+from shoal.extras import require
 
 if TYPE_CHECKING:
     from shoal.doctor.live import EtcdAccess
@@ -90,6 +91,7 @@ def doctor(
 
     audit = None
     if audit_log:
+        require("doctor")
         from shoal.doctor.audit.analysis import analyse
 
         audit = analyse(audit_log)

@@ -53,6 +53,9 @@ def manifests(
         list[str] | None,
         typer.Option(metavar="PART,...", help="Print only these: crds, rbac, workload, policies, webhooks."),
     ] = None,
+    dockerfile: Annotated[
+        bool, typer.Option("--dockerfile", help="Print a Dockerfile for the operator instead.")
+    ] = False,
     all_crds: Annotated[
         bool, typer.Option("--all-crds", help="Define typed kinds of other groups too.")
     ] = False,
@@ -81,6 +84,7 @@ def manifests(
     from shoal.manifests.catalog import Catalog
     from shoal.manifests.crds import defined
     from shoal.manifests.definitions import CrdOptions
+    from shoal.manifests.dockerfile import dockerfile_for
     from shoal.manifests.install import Install
     from shoal.manifests.render import render
     from shoal.names import check_name
@@ -93,6 +97,9 @@ def manifests(
     deployed_as = in_an_image(file)
     with redirect_stdout(sys.stderr):  # What the file prints must not end up among the objects.
         operator = load_operator(file)
+    if dockerfile:
+        print(dockerfile_for(file, partial(print, "shoal:", file=sys.stderr)), end="")
+        return
     watched = [check_name("--watch-namespace", name) for name in watch_namespace or ()]
     flags = {"membership": membership and membership.value, "filter": filter and filter.value}
     settings = msgspec.convert({"file": file, "identity": "", "watch_namespaces": watched, **flags}, Settings)

@@ -6,6 +6,7 @@ import typer
 
 from shoal.cli import options
 from shoal.cli.flag_groups import with_flag_groups
+from shoal.extras import require
 
 
 @with_flag_groups
@@ -27,6 +28,7 @@ def agent(
     member: options.MemberFlags,
 ) -> None:
     """Run what the hub assigns to this member. The kubeconfig is the member's, where a join left the hub's."""
+    require("fleet")
     from shoal.server.supervisor import become_supervisor
 
     replica = member.settings()

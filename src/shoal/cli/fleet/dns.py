@@ -7,6 +7,7 @@ import typer
 
 from shoal.cli import options
 from shoal.errors import InputError
+from shoal.extras import require
 
 
 def dns(
@@ -54,6 +55,7 @@ def dns(
     context: options.KubeContext = None,
 ) -> None:
     """Serve names for exported Services: inside a member, or with --domain to the outside. It only reads."""
+    require("fleet")
     from shoal.fleet.dns.inside import APEX
     from shoal.fleet.dns.outside import MAX_ADDRESSES
     from shoal.fleet.dns.settings import Settings, parse_domain, parse_nameservers

@@ -8,6 +8,7 @@ import typer
 
 from shoal.cli import options
 from shoal.errors import InputError
+from shoal.extras import require
 from shoal.names import DNS_LABEL, LABEL_KEY, ZONE
 
 
@@ -49,6 +50,7 @@ def collector(
     context: options.KubeContext = None,
 ) -> None:
     """Take the agents' reports, and name the nodes, racks or zones that are broken."""
+    require("mesh")
     from shoal.mesh.collector.settings import Settings
     from shoal.mesh.keys import load_keys
     from shoal.net.addresses import parse_listen

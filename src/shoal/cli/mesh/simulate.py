@@ -7,6 +7,7 @@ import typer
 
 from shoal.cli import options
 from shoal.errors import InputError
+from shoal.extras import require
 
 
 class Members(StrEnum):
@@ -38,6 +39,7 @@ def simulate(
     output: options.Output = options.Format.TEXT,
 ) -> None:
     """Run the real schedule, gossip and verdict on a virtual network. Exits 1 if a verdict is wrong."""
+    require("mesh")
     import msgspec
 
     from shoal.mesh.simulation import account, run, scenario, score

@@ -9,6 +9,7 @@ from shoal.cli import options
 from shoal.cli.flag_groups import with_flag_groups
 from shoal.cli.route.flags import InputFlags
 from shoal.errors import InputError
+from shoal.extras import require
 
 
 @with_flag_groups
@@ -29,6 +30,7 @@ def controller(
     namespace: options.Namespace = None,
 ) -> None:
     """Plan every Service's routing and, with --apply, make kube-proxy follow it. Start as many as you like."""
+    require("routing")
     from shoal.names import check_name
     from shoal.routing.policy import SYSTEM_NAMESPACES
     from shoal.server.supervisor import become_supervisor

@@ -8,6 +8,7 @@ from shoal.cli import options
 from shoal.cli.flag_groups import with_flag_groups
 from shoal.cli.route.flags import InputFlags
 from shoal.errors import InputError
+from shoal.extras import require
 
 
 @with_flag_groups
@@ -27,6 +28,7 @@ def explain(
     context: options.KubeContext = None,
 ) -> None:
     """Show how Services are routed today, and what Shoal would do. It only reads, and needs nothing installed."""
+    require("routing")
     import logging
 
     from shoal.kube.config.kubeconfig import load_config

@@ -7,6 +7,7 @@ import typer
 
 from shoal.cli import options
 from shoal.cli.route.flags import InputFlags
+from shoal.extras import require
 
 
 def simulate(
@@ -24,6 +25,7 @@ def simulate(
     output: options.Output = options.Format.TEXT,
 ) -> None:
     """Compare no hints, PreferClose, Auto and Shoal on example Services. Needs no cluster."""
+    require("routing")
     import json
 
     from shoal.routing.cases import read_cases

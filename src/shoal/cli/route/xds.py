@@ -9,6 +9,7 @@ from shoal.cli import options
 from shoal.cli.flag_groups import with_flag_groups
 from shoal.cli.route.flags import InputFlags
 from shoal.errors import InputError
+from shoal.extras import require
 from shoal.routing.xds.settings import DEFAULT_MAX_STREAMS, DEFAULT_REPORT_SECONDS, Settings
 
 
@@ -42,6 +43,7 @@ def xds(
     context: options.KubeContext = None,
 ) -> None:
     """Give gRPC clients exact weights for each zone, over xDS. It writes nothing to the cluster."""
+    require("xds")
     from shoal.names import DNS_LABEL, check_name
     from shoal.net.addresses import parse_listen
     from shoal.sharding.identity import member_name

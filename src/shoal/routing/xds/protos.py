@@ -29,7 +29,7 @@ try:
     from envoy.service.load_stats.v3.lrs_pb2 import LoadStatsRequest, LoadStatsResponse
     from google.protobuf.message import DecodeError
 except ImportError as error:
-    raise ShoalError(f"the xDS server needs the xds extra ({error}). Run: {install_command('xds')}") from None
+    raise ShoalError(f"cannot load the xds extra ({error}). Run: {install_command('xds')}") from None
 
 __all__ = [
     "Cluster",
