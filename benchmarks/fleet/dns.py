@@ -23,6 +23,7 @@ from pathlib import Path
 from benchmarks.cost.usage import usage
 from shoal.fleet.admin import joining, roles
 from shoal.fleet.admin.install import init
+from shoal.fleet.dns.rate_limit import PUBLIC_RATE
 from shoal.sandbox.control_plane import ControlPlane
 from shoal.sandbox.link import Link
 from shoal.sandbox.sync_client import SyncClient
@@ -80,6 +81,30 @@ def loads(names: list[str], size: int, subnets: bool) -> Iterator[tuple[str, lis
     yield "never-repeated names", [query(f"x{n}{names[0]}") for n in range(size)], NXDOMAIN
 
 
+def flood(server: Server, name: str, size: int) -> float:
+    """One client repeats one query to a server with the default rate limit. Returns the queries a second."""
+    packet, whole, excess = query(name), 0, 0
+    with socket.socket(type=socket.SOCK_DGRAM) as udp:
+        udp.connect(("127.0.0.1", server.port))
+        udp.settimeout(10)
+        cpu, began = usage([server.process.pid]).cpu, time.perf_counter()
+        for sent in range(size + IN_FLIGHT):
+            if sent >= IN_FLIGHT:
+                response = udp.recv(2000)
+                whole += bool(response[7])
+                excess += len(response) - len(packet)
+            if sent < size:
+                udp.send(packet)
+        seconds, cpu = time.perf_counter() - began, usage([server.process.pid]).cpu - cpu
+    assert whole <= PUBLIC_RATE * (seconds + 1) + 1
+    assert server.metric("rate_limited_total", action="truncated") == size - whole
+    print(
+        f"{DOMAIN:<17}{'over the rate limit':<27} {size / seconds:7,.0f}/s, {size / cpu:7,.0f} per CPU second; "
+        f"{whole:,} whole in {seconds:.1f} s; {1 + excess / size / len(packet):.2f} bytes out for each in"
+    )
+    return size / seconds
+
+
 def compare(directory: Path, server: Server, zone: str, records: dict[str, list[str]], size: int) -> float:
     """The lowest of this server's rates."""
     lines = [f"{zone}. {TTL} IN SOA ns.{zone}. hostmaster.{zone}. 1 7200 1800 86400 {TTL}"]
@@ -121,10 +146,14 @@ def throughput(directory: Path, plane: ControlPlane, api: SyncClient, services: 
         "".join(f"10.{n // 16}.{n % 16 * 16}.0/20 {z[:2]} {z}\n" for n, z in places)
     )
     flags = (f"--domain={DOMAIN}", "--no-checks", f"--subnets={directory / 'subnets'}")
-    with Server(directory / "log", plane.kubeconfig, *flags) as server:
+    # The limiter counts every response, but one client may have them all.
+    with Server(directory / "log", plane.kubeconfig, *flags, "--rate-limit=1000000") as server:
         server.wait_until_ready()
         outside = {f"s{n}.shop.{DOMAIN}": addresses for n in range(services)}
-        return min(lowest, compare(directory, server, DOMAIN, outside, size))
+        lowest = min(lowest, compare(directory, server, DOMAIN, outside, size))
+    with Server(directory / "log", plane.kubeconfig, *flags) as server:
+        server.wait_until_ready()
+        return min(lowest, flood(server, next(iter(outside)), size))
 
 
 def dropping(directory: Path, plane: ControlPlane, api: SyncClient, trials: int) -> float:

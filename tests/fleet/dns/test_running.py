@@ -3,6 +3,9 @@
 import re
 from pathlib import Path
 
+import dns.flags
+import dns.message
+import dns.query
 import pytest
 
 from shoal.fleet import names
@@ -152,6 +155,20 @@ def test_a_dead_balancer_goes_while_the_hub_is_down_and_after_a_restart(both, ap
             assert server.metric("balancers") == 0
 
 
+def test_a_client_over_the_rate_limit_is_sent_to_tcp(both, api, link, tmp_path):
+    kubeconfig, query = account(both, names.HUB_NAMESPACE, link), dns.message.make_query(DOMAIN, "NS")
+    with Server(
+        tmp_path / "log", kubeconfig, f"--domain={DOMAIN}", "--no-checks", "--rate-limit=1"
+    ) as server:
+        server.wait_until_ready()
+        eventually(lambda: dns.query.udp(query, "127.0.0.1", 30, server.port).flags & dns.flags.TC)
+        assert server.metric("rate_limited_total", action="truncated") == 1
+        retried = eventually(lambda: "retrying in TCP" in (dug := server.dig(DOMAIN, "NS")).text and dug)
+        assert retried.values == [f"ns.{DOMAIN}."]
+        assert server.metric("rate_limited_total", action="dropped") == server.metric("truncated_total") == 0
+        assert "limiting UDP responses to 127.0.0.0/24" in server.log
+
+
 def test_answers_follow_the_subnet_map_and_outlast_a_restored_or_emptied_hub(both, api, link, tmp_path):
     near, late, subnets = f"near.shop.{DOMAIN}", f"late.shop.{DOMAIN}", tmp_path / "subnets"
     subnets.write_text(re.search(r"```\n(# subnet.*?)```", PAGE.read_text(), re.DOTALL)[1])
@@ -169,6 +186,7 @@ def test_answers_follow_the_subnet_map_and_outlast_a_restored_or_emptied_hub(bot
         assert server.dig(near, "+subnet=10.1.200.0/24").values == ["lb.example.com."]
         assert server.dig(near, "+subnet=0").values == ["192.0.2.1"]
         assert server.dig(DOMAIN, "NS").values == [f"ns.{DOMAIN}."]
+        assert 'rate_limited_total{action="truncated"} 0' in server.get("/metrics")[1]
 
         subnets.write_text("nonsense\n")
         eventually(lambda: "still using the previous subnet map" in server.log)

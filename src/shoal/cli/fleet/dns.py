@@ -47,6 +47,23 @@ def dns(
         str | None,
         typer.Option(metavar="FILE", help="Keep the zone here, to restart without the API server."),
     ] = None,
+    rate_limit: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N",
+            help="Equal UDP responses a second to one network, and ten times that in all. 0 is no limit. "
+            "Default: 200 with --domain, else 0.",
+        ),
+    ] = None,
+    rate_limit_slip: Annotated[
+        int,
+        typer.Option(
+            metavar="N", help="Over the limit, truncate one response in N and drop the rest. 0 drops all."
+        ),
+    ] = 1,
+    rate_limit_exempt: Annotated[
+        list[str] | None, typer.Option(metavar="CIDR", help="Clients with no limit. May be repeated.")
+    ] = None,
     metrics_listen: options.MetricsListen = None,
     log_format: options.LogFormatFlag = options.Format.TEXT,
     log_level: options.LogLevelFlag = options.LogLevel.INFO,
@@ -56,7 +73,7 @@ def dns(
     """Serve names for exported Services: inside a member, or with --domain to the outside. It only reads."""
     from shoal.fleet.dns.inside import APEX
     from shoal.fleet.dns.outside import MAX_ADDRESSES
-    from shoal.fleet.dns.settings import Settings, parse_domain, parse_nameservers
+    from shoal.fleet.dns.settings import Settings, parse_domain, parse_nameservers, parse_rate_limit
     from shoal.net.addresses import parse_listen
 
     if domain is None and (subnet or subnets is not None):
@@ -84,6 +101,7 @@ def dns(
         subnet_file=subnets,
         subnet_flags=subnet or (),
         state=state,
+        rate_limit=parse_rate_limit(rate_limit, rate_limit_slip, rate_limit_exempt or (), apex),
     )
 
     from shoal.fleet.dns.service import serve

@@ -11,9 +11,10 @@ from dns.rdataclass import RdataClass
 from dns.rdatatype import RdataType
 
 from shoal.fleet.dns import records
+from shoal.fleet.dns.rate_limit import RateLimiter
 from shoal.fleet.dns.records import Node
 from shoal.fleet.dns.subnets import Place, SubnetMap
-from shoal.fleet.dns.wire import Answer, Name, Query, is_truncated, read_query, write_response
+from shoal.fleet.dns.wire import Answer, Name, Query, is_truncated, read_query, write_response, write_slip
 
 log = logging.getLogger(__name__)
 
@@ -34,11 +35,18 @@ class Zone(Protocol):
 
 class Authority:
     def __init__(
-        self, apex: Name, zone: Zone, nameservers: Nameservers, subnets: SubnetMap, ttl: int
+        self,
+        apex: Name,
+        zone: Zone,
+        nameservers: Nameservers,
+        subnets: SubnetMap,
+        ttl: int,
+        limiter: RateLimiter | None = None,
     ) -> None:
         self.loaded = False
         """Until this is set every query fails, since a resolver would believe and cache an NXDOMAIN."""
         self.subnets = subnets
+        self.limiter = limiter
         self.responses: Counter[tuple[bool, Rcode]] = Counter()
         """By whether they went over TCP, and code."""
         self.truncated = 0
@@ -72,9 +80,15 @@ class Authority:
             if not self._failed:
                 log.exception("cannot answer for %r", b".".join(query.name))
             self._failed, answer = True, Answer(Rcode.SERVFAIL)
-        response = write_response(query, answer, tcp=tcp)
+        # TCP's handshake has shown that the source is real.
+        if tcp or not self.limiter or self.limiter.allows(source, query, answer):
+            response = write_response(query, answer, tcp=tcp)
+            self.truncated += is_truncated(response)
+        elif self.limiter.slips():
+            response = write_slip(query, answer)
+        else:
+            return None
         self.responses[tcp, answer.code] += 1
-        self.truncated += is_truncated(response)
         return response
 
     def _answer(self, query: Query, source: str) -> Answer:
@@ -106,8 +120,7 @@ class Authority:
             return None, 0
         if query.subnet and query.subnet.length:
             return self.subnets.locate(query.subnet.address)
-        # A socket that serves both families reports IPv4 peers in this form.
-        packed = records.pack_address(source.removeprefix("::ffff:") if "." in source else source)
+        packed = records.pack_peer(source)
         return self.subnets.locate(packed)[0] if packed else None, 0
 
 

@@ -22,6 +22,9 @@ def dns_metrics(listeners: Listeners, source: ZoneSource, following: bool) -> Fa
         ("following", "1 while it follows its API server.", following),
     ):
         yield single(_PREFIX + name, text, value)
+    if limiter := authority.limiter:
+        actions = {"truncated": limiter.truncated, "dropped": limiter.dropped}
+        yield family(_PREFIX + "rate_limited_total", "UDP responses over the limit.", ["action"], actions)
     if isinstance(source, HubSource):
         text = "Exports that it keeps though the hub lacks them."
         yield single(_PREFIX + "unconfirmed_exports", text, source.unconfirmed)

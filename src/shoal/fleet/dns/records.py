@@ -49,6 +49,11 @@ def pack_address(text: str) -> bytes | None:
         return None
 
 
+def pack_peer(text: str) -> bytes:
+    """A client's address, or nothing. A socket that serves both families reports IPv4 peers as ::ffff:A.B.C.D."""
+    return pack_address(text.removeprefix("::ffff:") if "." in text else text) or b""
+
+
 def address(packed: bytes, ttl: int) -> bytes:
     return _record(RdataType.A if len(packed) == 4 else RdataType.AAAA, ttl, packed)
 

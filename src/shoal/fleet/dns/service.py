@@ -11,6 +11,7 @@ from shoal.fleet.dns.inside import APEX, ClustersetZone
 from shoal.fleet.dns.listeners import Listeners
 from shoal.fleet.dns.metrics import dns_metrics
 from shoal.fleet.dns.outside import ExternalZone
+from shoal.fleet.dns.rate_limit import RateLimiter
 from shoal.fleet.dns.records import text_of
 from shoal.fleet.dns.settings import Settings
 from shoal.fleet.dns.sources import HubSource, MemberSource, ZoneSource
@@ -42,7 +43,8 @@ async def _run(client: Client, settings: Settings, tasks: asyncio.TaskGroup, sto
     else:
         source = HubSource(ExternalZone(settings.ttl, settings.min_addresses), tasks, settings.check_interval)
     subnets = load_subnets(settings.subnet_file, settings.subnet_flags)
-    authority = Authority(settings.apex, source.zone, settings.nameservers, subnets, settings.ttl)
+    limiter = RateLimiter(settings.rate_limit) if settings.rate_limit else None
+    authority = Authority(settings.apex, source.zone, settings.nameservers, subnets, settings.ttl, limiter)
     _use(subnets, authority, source)
     state = None if settings.state is None else StateFile(settings.state, zone, source)
     if state and state.restore():

@@ -1,15 +1,20 @@
 """What `shoal fleet dns` is told, checked."""
 
 from collections.abc import Sequence
+from ipaddress import ip_network
 from typing import NamedTuple
 
 from shoal.errors import InputError
 from shoal.fleet.dns import records
 from shoal.fleet.dns.authority import Nameservers
 from shoal.fleet.dns.inside import APEX
+from shoal.fleet.dns.rate_limit import PUBLIC_RATE, RateLimit
+from shoal.fleet.dns.subnets import Network
 from shoal.fleet.dns.wire import Name
 
 _MAX_DOMAIN_CHARACTERS = 200
+_MAX_RATE = 1_000_000
+_MAX_SLIP = 10
 
 
 class Settings(NamedTuple):
@@ -23,6 +28,7 @@ class Settings(NamedTuple):
     subnet_file: str | None
     subnet_flags: Sequence[str]
     state: str | None
+    rate_limit: RateLimit | None
 
 
 def parse_domain(text: str) -> Name:
@@ -35,6 +41,31 @@ def parse_domain(text: str) -> Name:
     if name[-len(APEX) :] == APEX:
         raise InputError("--domain: to serve clusterset.local, leave the flag out and use a member's context")
     return name
+
+
+def parse_rate_limit(rate: int | None, slip: int, exempt: Sequence[str], apex: Name) -> RateLimit | None:
+    """clusterset.local has none by default: a few CoreDNS pods send it a whole cluster's queries."""
+    if rate is not None and not 0 <= rate <= _MAX_RATE:
+        raise InputError(f"--rate-limit must be from 0, for no limit, to {_MAX_RATE}, not {rate}")
+    if not 0 <= slip <= _MAX_SLIP:
+        raise InputError(f"--rate-limit-slip must be from 0 to {_MAX_SLIP}, not {slip}")
+    networks = tuple(map(_exempt_network, exempt))
+    if rate is None and apex == APEX:
+        if networks or slip != 1:
+            raise InputError(
+                "--rate-limit-slip and --rate-limit-exempt need --rate-limit: clusterset.local has no limit by default"
+            )
+        return None
+    return None if rate == 0 else RateLimit(rate or PUBLIC_RATE, slip, networks)
+
+
+def _exempt_network(text: str) -> Network:
+    try:
+        return ip_network(text.strip())
+    except ValueError:
+        raise InputError(
+            f"--rate-limit-exempt {text[:80]!r}: write one address, or a subnet with no host bits, like 10.1.0.0/16"
+        ) from None
 
 
 def parse_nameservers(flags: Sequence[str], apex: Name, host: str) -> Nameservers:

@@ -184,6 +184,13 @@ def write_response(query: Query, answer: Answer, *, tcp: bool) -> bytes:
     return b"".join((_QUESTION_NAME.join((head, *records)), authority, *additional, opt))
 
 
+def write_slip(query: Query, answer: Answer) -> bytes:
+    """The response with TC and no records. It is never larger than the query."""
+    response = bytearray(write_response(query, Answer(answer.code, scope=answer.scope), tcp=False))
+    response[2] |= _TC >> 8
+    return bytes(response)
+
+
 def is_truncated(response: bytes) -> bool:
     return bool(response[2] << 8 & _TC)
 
