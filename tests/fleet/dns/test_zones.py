@@ -30,6 +30,7 @@ def test_a_clusterset_ip_has_addresses_and_an_srv_for_each_named_port():
     assert served.values(f"web.shop.{SVC}") == ["10.96.0.1"]
     assert served.values(f"web.shop.{SVC}", "AAAA") == ["fd00::1"]
     assert served.values(f"_http._tcp.web.shop.{SVC}", "SRV") == [f"0 100 80 web.shop.{SVC}."]
+    assert sorted(served.values(f"web.shop.{SVC}", "SRV")) == [f"0 100 {n} web.shop.{SVC}." for n in (80, 81)]
     assert served.values("dns-version.clusterset.local", "TXT") == ['"1.0.0"']
     for name in ("east.web", "pod.east.web", "_http._udp.web", "_none._tcp.web", "*"):
         assert served.outcome(f"{name}.shop.{SVC}") == "NXDOMAIN"
@@ -42,14 +43,16 @@ def test_a_headless_service_names_each_ready_endpoint_in_its_cluster():
             "shop", "db", "east", endpoint("10.1.0.1", "db-0"), endpoint("10.1.0.2", "db-1", False)
         ),
         endpoint_slice("shop", "db", "west", endpoint("10.2.0.1", "db-0", None), endpoint("10.2.0.2")),
-        endpoint_slice("shop", "db", "six", endpoint("::ffff")),
+        endpoint_slice("shop", "db", "six", *map(endpoint, ("::ffff", "fd00:0:0::a", "fd00::"))),
         endpoint_slice("other", "db", "east", endpoint("10.9.9.9")),
     )
     assert sorted(served.values(f"db.shop.{SVC}")) == ["10.1.0.1", "10.2.0.1", "10.2.0.2"]
     hosts = {"db-0.east": "10.1.0.1", "db-0.west": "10.2.0.1", "10-2-0-2.west": "10.2.0.2"}
-    hosts["0000-" * 7 + "ffff.six"] = "::ffff"
+    hosts |= {"0--ffff.six": "::ffff", "fd00--a.six": "fd00::a", "fd00--0.six": "fd00::"}
     found = served.values(f"_http._tcp.db.shop.{SVC}", "SRV")
     assert sorted(found) == sorted(f"0 100 8080 {host}.db.shop.{SVC}." for host in hosts)
+    assert sorted(served.values(f"db.shop.{SVC}", "SRV")) == sorted(found)
+    assert served.outcome(f"east.db.shop.{SVC}", "SRV") == "NODATA"
     for host, address in hosts.items():
         assert served.values(f"{host}.db.shop.{SVC}", "ANY") == [address]
     assert served.outcome(f"db-1.east.db.shop.{SVC}") == "NXDOMAIN"

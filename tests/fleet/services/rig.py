@@ -53,14 +53,14 @@ class Site:
     def start_kube_proxy(self):
         kube_proxy(self.host, self.plane, "node-0")
 
-    def reaches(self, web, addresses):
+    def reaches(self, web, addresses, port=80, name=r"\w*"):
         """Once kube-proxy has its rules, connections to the clusterset IP land on all of these and no others."""
-        rule = rf"goto endpoint-\w+-{web.namespace}/{names.derived_name(web.name)}/tcp/\w*__([\d.]+)/"
+        rule = rf"goto endpoint-\w+-{web.namespace}/{names.derived_name(web.name)}/tcp/{name}__([\d.]+)/"
         becomes(lambda: set(re.findall(rule, self.host.run("nft", "list", "ruleset"))), addresses)
         (ip,) = web.imported(MEMBERS[0])["spec"]["ips"]
 
         def once():
-            with socket.create_connection((ip, 80), timeout=30) as connection:
+            with socket.create_connection((ip, port), timeout=30) as connection:
                 return connection.recv(64).decode()
 
         assert self.host.call(lambda: {once() for _ in range(200)}) == addresses
@@ -165,9 +165,9 @@ class Web:
         return {source["cluster"]: source.get(field) for source in found}
 
 
-def service_export(annotations=None):
+def service_export(annotations=None, version=names.SERVICE_EXPORTS.version):
     return manifest(
-        "ServiceExport", "web", names.SERVICE_EXPORTS.api_version, {"annotations": annotations or {}}
+        "ServiceExport", "web", f"{names.MCS_GROUP}/{version}", {"annotations": annotations or {}}
     )
 
 

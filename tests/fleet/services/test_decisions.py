@@ -124,10 +124,19 @@ def test_ports_merge_into_a_valid_service_that_has_all_of_the_oldest(ports, orde
         == len(merged.ports)
     )
     assert [each.reason for each in conflicts] == ["PortConflict"]
-    for own in (source.properties.ports for source in sources):
+    memory = importing.Memory(1, Location("c0", "", ()), tuple(sources))
+    numbers = {port.name: port.port for port in merged.ports}
+    for source in sources:
+        own = source.properties.ports
         served = served_as([replace(port, port=port.port + 8000) for port in own], own, merged.ports)
         assert {(p.name, p.protocol) for p in served} <= {(p.name, p.protocol) for p in merged.ports}
-        assert served_as(served, own, merged.ports) == served
+        # A cluster serves exactly those of the import's ports whose number and protocol its Service has.
+        shared = {(p.port, p.protocol) for p in own} & {(p.port, p.protocol) for p in merged.ports}
+        assert {(numbers[p.name], p.protocol) for p in served} == shared
+        assert all(p.port == numbers[p.name] + 8000 for p in served)
+        # While the hub is away, a member makes its slices from those that it made before.
+        held = {(source.cluster, "a"): Slice("IPv4", served, (), source.cluster, "a", renamed=True)}
+        assert importing.whole_slices(memory, merged, held)[0].ports == served
 
 
 def test_the_timeout_of_an_affinity_conflicts_only_with_another_timeout():

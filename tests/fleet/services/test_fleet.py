@@ -4,6 +4,8 @@ member-1 and member-2 share a zone. member-3 has an early release's definitions 
 """
 
 import json
+from ipaddress import ip_address
+from unittest.mock import ANY
 
 import pytest
 
@@ -87,7 +89,8 @@ def install_early_definitions(member):
         version = crd["spec"]["versions"][0] | {"storage": True}
         fields = version["schema"]["openAPIV3Schema"]["properties"]
         if crd["spec"]["names"]["kind"] == "ServiceImport":
-            del fields["status"]["properties"]["conditions"]
+            for later in ("conditions", "endpointSliceObjects"):
+                del fields["status"]["properties"][later]
             for later in ("ipFamilies", "internalTrafficPolicy", "trafficDistribution"):
                 del fields["spec"]["properties"][later]
         else:
@@ -395,6 +398,110 @@ def test_a_named_metric_gives_the_load(web, admin):
         series = manifest("Call", name, f"{group}/v1beta1", {"labels": {"app": app}}, value=value)
         admin.members[TWO].call("create", "a series", calls.path(web.namespace), json.dumps(series).encode())
     becomes(lambda: web.sources("load"), {TWO: {"percent": 80, "capacity": 4}})
+
+
+# The next three tests cover the cases of the standard's conformance suite that those above do not.
+
+BETA_IMPORTS = Resource(names.MCS_GROUP, "v1beta1", "serviceimports", "ServiceImport", namespaced=True)
+BOTH = [HTTP, HTTP | {"name": "quic", "protocol": "UDP"}]
+
+
+def ports_of(web, member):
+    return [(port["name"], port["port"], port["protocol"]) for port in web.imported(member)["spec"]["ports"]]
+
+
+def test_an_import_has_the_services_properties_and_only_the_metadata_that_is_exported(fleet, web):
+    behaviour = {
+        "sessionAffinity": "ClientIP",
+        "sessionAffinityConfig": {"clientIP": {"timeoutSeconds": 25}},
+        "internalTrafficPolicy": "Local",
+        "trafficDistribution": "PreferClose",
+    }
+    private = {"labels": {"private": "yes"}, "annotations": {"private": "yes"}}
+    spec = behaviour | {"ports": BOTH, "ipFamilyPolicy": "PreferDualStack"}
+    for name in (ONE, TWO):
+        web.apply(name, manifest("Service", "web", "v1", dict(private), spec=spec))
+        exported = {"exportedLabels": {name: "label"}, "exportedAnnotations": {name: "note"}}
+        export = service_export(version="v1beta1") | {"spec": exported}
+        export["metadata"] |= private
+        web.apply(name, export)
+    first = web.slice(ONE, [1])
+    for name in (ONE, TWO):
+        web.await_condition(name, "Valid", "True", "Valid")
+        web.await_condition(name, "Conflict", "True", "LabelsConflict,AnnotationsConflict")
+    for name in (ONE, TWO):
+        becomes(lambda name=name: (web.exporters(name), web.whole(name)), ([ONE, TWO], first))
+        (found,) = web.list(name, BETA_IMPORTS)
+        spec, metadata = found["spec"], found["metadata"]
+        assert spec.items() >= behaviour.items() and spec["type"] == "ClusterSetIP"
+        assert ports_of(web, name) == [("http", 80, "TCP"), ("quic", 80, "UDP")]
+        assert (
+            [f"IPv{ip_address(ip).version}" for ip in spec["ips"]] == spec["ipFamilies"] == ["IPv4", "IPv6"]
+        )
+        assert metadata["labels"] == {ONE: "label", names.IMPORT: "web"}
+        assert metadata["annotations"] == {ONE: "note", names.MEMORY: ANY}
+        assert found["status"]["endpointSliceObjects"] == "Present"
+        (labels,) = (s["metadata"]["labels"] for s in web.list(name, SLICES, labels=names.SERVICE_NAME))
+        assert (labels[names.SOURCE_CLUSTER], labels[names.MANAGED_BY]) == (ONE, names.MANAGER)
+
+    # As an earlier version left it.
+    web.patch(TWO, BETA_IMPORTS, {"status": {"endpointSliceObjects": None}}, subresource="status")
+    web.slice(ONE, [2])
+    becomes(lambda: web.imported(TWO)["status"].get("endpointSliceObjects"), "Present")
+
+
+def test_a_port_leads_only_to_the_clusters_that_export_it(web, sites):
+    first, second = web.slice(ONE, [1]), web.slice(TWO, [1], ports=[("http", PORT), ("extra", PORT)])
+    # member-3 has the Service, and does not export it.
+    web.slice(THREE, [1])
+    web.apply(THREE, manifest("Service", "web", spec={"ports": [HTTP]}))
+    web.export(ONE)
+    others = [
+        {"name": "extra", "port": 90, "targetPort": PORT},
+        {"name": "signal", "port": 91, "protocol": "SCTP"},
+    ]
+    web.export(TWO, ports=[HTTP | {"port": 81}, *others])
+    for name in (ONE, TWO):
+        web.await_condition(name, "Conflict", "True", "PortConflict")
+    for name in MEMBERS:
+        becomes(lambda name=name: (web.used(name, "http"), web.used(name, "extra")), (first, second))
+        assert ports_of(web, name) == [("http", 80, "TCP"), ("extra", 90, "TCP"), ("signal", 91, "SCTP")]
+        becomes(lambda name=name: web.ready(name, f"{names.SERVICE_NAME}=web", "http"), first)
+    sites[ONE].reaches(web, first, 80, "http")
+    sites[ONE].reaches(web, second, 90, "extra")
+
+    web.delete(ONE, names.SERVICE_EXPORTS)
+    becomes(lambda: (ports_of(web, ONE)[0], web.used(ONE, "http")), (("http", 81, "TCP"), second))
+
+
+def test_a_services_own_name_has_srv_records_once_it_is_exported(fleet, web, admin, sites, tmp_path):
+    db = Web(admin, sites)
+    db.apply(ONE, deployment(replicas=2))
+    db.apply(
+        ONE, manifest("Service", "web", spec={"selector": {"app": "web"}, "clusterIP": "None", "ports": BOTH})
+    )
+    web.apply(ONE, manifest("Service", "web", spec={"ports": BOTH, "ipFamilyPolicy": "PreferDualStack"}))
+    pods = db.own(ONE, 2)
+    headless, inner = (f"web.{each.namespace}.svc.clusterset.local" for each in (db, web))
+    account = fleet.members[ONE].service_account_kubeconfig(
+        fleet_names.AGENT_NAMESPACE, fleet_names.DNS_ACCOUNT
+    )
+    with Server(tmp_path / "log", account) as server:
+        server.wait_until_ready()
+        assert server.dig(inner).status == server.dig(headless).status == "NXDOMAIN"
+        assert web.made(ONE) + db.made(ONE) == []
+        for each in (web, db):
+            each.apply(ONE, service_export())
+        # TCP and UDP have one number, so they share a record.
+        becomes(lambda: server.addresses(inner, "SRV"), [f"0 100 80 {inner}."])
+        assert server.addresses(inner) + server.addresses(inner, "AAAA") == web.imported(ONE)["spec"]["ips"]
+        assert server.dig(f"web.{web.namespace}.svc.cluster.local").status == "REFUSED"
+        hosts = {f"{pod.replace('.', '-')}.{ONE}.{headless}.": pod for pod in pods}
+        becomes(lambda: server.addresses(headless, "SRV"), sorted(f"0 100 {PORT} {host}" for host in hosts))
+        assert all(server.addresses(host) == [pod] for host, pod in hosts.items())
+        becomes(lambda: [db.imported(name)["spec"]["type"] for name in MEMBERS], ["Headless"] * 3)
+        db.delete(ONE, names.SERVICE_EXPORTS)
+        becomes(lambda: [db.made(name) for name in MEMBERS], [[]] * 3)
 
 
 def test_exports_get_their_names_inside_and_outside(fleet, web, admin, sites, tmp_path):

@@ -1,5 +1,6 @@
 """clusterset.local, as the Multi-Cluster Services DNS specification defines it, from one member's imports."""
 
+import socket
 from collections.abc import Iterable, Iterator
 
 import msgspec
@@ -69,15 +70,15 @@ def service_names(full: Name, spec: ImportSpec, slices: Iterable[Slice], ttl: in
         return records.tree(owned for piece in slices for owned in _headless(full, spec, piece, ttl))
     addresses = list(filter(None, map(records.pack_address, spec.ips or ())))
     owned: list[tuple[Name, bytes]] = [((), records.address(packed, ttl)) for packed in addresses]
-    owned += [(name, records.srv(port, full, ttl)) for name, port in _named(spec.ports)]
+    owned += [(name, records.srv(port, full, ttl)) for name, port in _srv_owners(spec.ports)]
     return records.tree(owned) if addresses else {}
 
 
 def _headless(full: Name, spec: ImportSpec, piece: Slice, ttl: int) -> Iterator[tuple[Name, bytes]]:
     cluster = records.name_of(piece.metadata.labels.cluster)
     # Clients connect straight to the pod, so the number is the slice's.
-    imported = {name for name, _ in _named(spec.ports)}
-    ports = [(name, port) for name, port in _named(piece.ports) if name in imported]
+    imported = {(port.name or "", port.protocol) for port in spec.ports or ()}
+    ports = list(_srv_owners(p for p in piece.ports or () if (p.name or "", p.protocol) in imported))
     for endpoint in piece.endpoints or ():
         if endpoint.conditions.ready is False:
             continue
@@ -86,22 +87,26 @@ def _headless(full: Name, spec: ImportSpec, piece: Slice, ttl: int) -> Iterator[
                 continue
             address = records.address(packed, ttl)
             yield (), address
-            host = records.name_of(endpoint.hostname or _dashed(text, packed))
+            host = records.name_of(endpoint.hostname or _dashed(packed))
             if host and cluster and records.fits(target := host + cluster + full):
                 yield host + cluster, address
                 yield from ((name, records.srv(port, target, ttl)) for name, port in ports)
 
 
-def _dashed(text: str, packed: bytes) -> str:
-    # IPv6 in full: a host's name may not start or end with a dash.
-    return text.replace(".", "-") if len(packed) == 4 else packed.hex("-", 2)
+def _dashed(packed: bytes) -> str:
+    text = socket.inet_ntop(socket.AF_INET if len(packed) == 4 else socket.AF_INET6, packed)
+    # A host's name may not start or end with a dash.
+    text = "0" * text.startswith(":") + text + "0" * text.endswith(":")
+    return text.replace(".", "-").replace(":", "-")
 
 
-def _named(ports: Iterable[Port] | None) -> Iterator[tuple[Name, int]]:
+def _srv_owners(ports: Iterable[Port] | None) -> Iterator[tuple[Name, int]]:
+    """The service's own name has every port, as in cluster.local. A named port also has a name to itself."""
     for port in ports or ():
-        name = records.name_of(f"_{port.name}._{port.protocol}") if port.name else None
-        if name and port.port and 0 < port.port < 65536:
-            yield name, port.port
+        if port.port and 0 < port.port < 65536:
+            yield (), port.port
+            if port.name and (name := records.name_of(f"_{port.name}._{port.protocol}")):
+                yield name, port.port
 
 
 class ClustersetZone:

@@ -64,6 +64,8 @@ class Slice:
     sequence: int = 0
     derived: bool = False
     owner: str = ""
+    renamed: bool = field(default=False, compare=False)
+    """Its ports have the import's names already, and not those of their own Service."""
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,7 @@ class Import:
     generation: int = field(compare=False)
     clusters: list[str] = field(compare=False)
     conditions: list[Condition] = field(compare=False)
+    slice_objects: str | None = field(compare=False)
 
 
 class _Port(Struct):
@@ -121,6 +124,7 @@ class _Slice(Object):
 
 
 class _ImportStatus(Struct):
+    endpoint_slice_objects: str | None = None
     clusters: list[dict[str, str]] | None = None
     conditions: list[Condition] | None = None
 
@@ -184,7 +188,7 @@ def read_slice(meta: Meta, raw: Raw) -> tuple[str, Slice] | None:
     chunk, _, sequence = found.metadata.annotations.get(names.CHUNK, "").partition("/")
     number = int(sequence) if sequence.isdecimal() and len(sequence) < 17 else 0
     cluster, derived = labels.get(names.SOURCE_CLUSTER) or "unknown", names.LOCAL_SERVICE_NAME in labels
-    return key, Slice(family, ports, pods, cluster, chunk, number, derived, _owner(meta))
+    return key, Slice(family, ports, pods, cluster, chunk, number, derived, _owner(meta), renamed=True)
 
 
 def read_import(meta: Meta, raw: Raw) -> tuple[str, Import] | None:
@@ -194,7 +198,13 @@ def read_import(meta: Meta, raw: Raw) -> tuple[str, Import] | None:
     head, status = found.metadata, found.status
     clusters = [each.get("cluster", "") for each in status.clusters or ()]
     value = Import(
-        head.labels, head.annotations, found.spec, head.generation, clusters, status.conditions or []
+        head.labels,
+        head.annotations,
+        found.spec,
+        head.generation,
+        clusters,
+        status.conditions or [],
+        status.endpoint_slice_objects,
     )
     return names.service_key(meta.namespace, meta.name), value
 

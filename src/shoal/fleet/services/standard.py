@@ -73,6 +73,8 @@ class _Exporter(Struct):
 
 
 class _ImportStatus(Struct):
+    endpoint_slice_objects: Literal["Present", "Absent"] | None = None
+    """Whether this cluster has EndpointSlices for the import."""
     clusters: list[_Exporter] = msgspec.field(default_factory=list)
     conditions: list[Condition] = msgspec.field(default_factory=list)
 

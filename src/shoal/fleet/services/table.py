@@ -83,12 +83,12 @@ class Table(Informer, Generic[_T]):
             self._altered[meta.key] = wanted.value, stored.value
         return stored
 
-    async def set_status(self, row: Row[_T], status: Json) -> None:
+    async def set_status(self, row: Row[_T], status: Json) -> Row[_T]:
         patch = {"metadata": {"resourceVersion": row.version}, "status": status}
         answer = await self._client.patch(
             self._resource, row.name, patch, row.namespace, subresource="status"
         )
-        self._store.learn(msgspec.json.encode(answer))
+        return self._store.learn(msgspec.json.encode(answer)) or row
 
     async def delete(self, row: Row[_T]) -> None:
         with suppress(NotFound):

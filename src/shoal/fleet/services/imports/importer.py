@@ -25,6 +25,7 @@ from shoal.kube.json_values import to_plain
 _RESTORE_SECONDS = 30.0
 """How long a restored hub's verdicts are ignored, unless it revises them sooner."""
 _READY = Condition("Ready", "True", "Ready", "it is imported")
+_PRESENT = "Present"
 
 
 class Importer:
@@ -35,6 +36,8 @@ class Importer:
         self._watched, self._checker, self._has_namespace = watched, checker, has_namespace
         self._sequences: dict[str, int] = {}
         self._behind_since: dict[str, float] = {}
+        self._announced: set[str] = set()
+        """Imports whose endpointSliceObjects was written, and dropped by an older CRD."""
 
     async def keep(self, key: str) -> float | None:
         """Reconciles one import. Even with no hub or bucket, it keeps the member's own endpoints current."""
@@ -111,12 +114,14 @@ class Importer:
         held = {(each.cluster, each.chunk): each for each in imported}
         slices = dict(import_slices.remote_slices(memory, chunks if informed else {}, held))
         exported = watched.exported(key)
-        if exported and any(source.cluster == watched.cluster for source in memory.sources):
+        published = next((source for source in memory.sources if source.cluster == watched.cluster), None)
+        if exported and published:
+            # The hub may not have heard that a port was renamed, or renumbered. Either keeps its endpoints.
+            own = (*exported[1].properties.ports, *published.properties.ports)
             for chunk, each in watched.own_slices(key).items():
-                # Use the local Service's ports: the hub may not have heard that one was renamed.
-                ports = served_as(each.ports, exported[1].properties.ports, merged.ports)
+                ports = served_as(each.ports, own, merged.ports)
                 slices[watched.cluster, chunk] = replace(
-                    each, ports=ports, cluster=watched.cluster, chunk=chunk
+                    each, ports=ports, cluster=watched.cluster, chunk=chunk, renamed=True
                 )
         return slices
 
@@ -164,13 +169,19 @@ class Importer:
         now = conditions.updated(present, [ready], row.value.generation)
         # An older CRD drops an import's conditions, and writing them again would not change that.
         dropped = not present and bool(row.value.clusters)
-        if clusters != row.value.clusters or (now != present and not dropped):
-            status = {"clusters": [{"cluster": name} for name in clusters], "conditions": now}
-            await self._watched.imports.set_status(row, to_plain(status))
+        if row.value.slice_objects:
+            self._announced.discard(row.group)
+        announce = row.value.slice_objects != _PRESENT and row.group not in self._announced
+        if announce or clusters != row.value.clusters or (now != present and not dropped):
+            exporters = [{"cluster": name} for name in clusters]
+            status = {"endpointSliceObjects": _PRESENT, "clusters": exporters, "conditions": now}
+            if not (await self._watched.imports.set_status(row, to_plain(status))).value.slice_objects:
+                self._announced.add(row.group)
 
     async def _remove(self, key: str) -> None:
         watched = self._watched
         self._checker.adopt(key, {})
+        self._announced.discard(key)
         for service in watched.services.rows(key):
             if service.name == names.derived_name(key.partition(".")[2]):
                 await watched.services.delete(service)

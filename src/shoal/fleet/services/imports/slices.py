@@ -12,7 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from shoal.fleet.services.imports.choice import choose
-from shoal.fleet.services.kinds import ChunkSpec, FleetServiceSpec, Properties, Source, Value
+from shoal.fleet.services.kinds import ChunkSpec, FleetServiceSpec, Port, Properties, Source, Value
 from shoal.fleet.services.local import Pod, Slice
 from shoal.fleet.services.names import short_hash
 from shoal.fleet.services.places import Location
@@ -101,12 +101,20 @@ def whole_slices(
         dead = source.health == "Dead" or cluster in lost or pod.address in source.dead
         return cluster == memory.home.cluster or not dead
 
+    def served(each: Slice) -> tuple[Port, ...]:
+        own = sources[each.cluster].properties.ports
+        if each.renamed:  # The Service may use one of the import's names for another port.
+            taken = {port.name for port in merged.ports}
+            own = tuple(port for port in own if port.name not in taken)
+        return served_as(each.ports, own, merged.ports)
+
     wanted = [each for _, each in sorted(slices.items()) if each.family in merged.families]
     hopeless = not any(alive(each.cluster, pod) for each in wanted for pod in each.pods)
     return [
         changed(
             each,
-            ports=served_as(each.ports, sources[each.cluster].properties.ports, merged.ports),
+            ports=served(each),
+            renamed=True,
             pods=tuple(replace(pod, ready=hopeless or alive(each.cluster, pod)) for pod in each.pods),
         )
         for each in wanted

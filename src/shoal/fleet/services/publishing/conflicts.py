@@ -40,14 +40,18 @@ def resolve(sources: Iterable[Source]) -> tuple[Properties, tuple[Disagreement, 
 
 
 def served_as(listening: Iterable[Port], own: Sequence[Port], merged: Sequence[Port]) -> tuple[Port, ...]:
-    """A slice's ports under the import's names, less any that lost a conflict. `own` are its Service's."""
+    """A slice's ports under the import's names, less any that lost a conflict. `own` are its Service's.
+
+    A cluster serves a port only if its Service has that number and protocol. A port that is not in `own` goes
+    by its name, since a slice and its Service do not change at the same instant.
+    """
     by_name = {(port.name, port.protocol): port for port in merged}
     by_number = {(port.port, port.protocol): port for port in merged}
     numbers = {(port.name, port.protocol): port.port for port in own}
     served: dict[str, Port] = {}
     for port in sorted(listening, key=lambda port: (port.name, port.protocol) not in by_name):
         name = port.name, port.protocol
-        if match := by_name.get(name) or by_number.get((numbers.get(name, 0), port.protocol)):
+        if match := by_number.get((numbers[name], port.protocol)) if name in numbers else by_name.get(name):
             served.setdefault(match.name, replace(port, name=match.name))
     return tuple(served[name] for name in sorted(served))
 
