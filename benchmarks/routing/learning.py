@@ -25,6 +25,7 @@ class Result(NamedTuple):
     writes_after_restart: int
     overload_after_move: float
     readings_to_recover: int | None
+    evidence: float
 
 
 def simulate(seed: int) -> Result:
@@ -52,6 +53,7 @@ def simulate(seed: int) -> Result:
         restarted - rested,
         peak,
         readings,
+        service.evidence,
     )
 
 
@@ -63,8 +65,12 @@ def main() -> None:
     flags = parser.parse_args()
     with ProcessPoolExecutor(flags.jobs) as pool:
         results = list(pool.map(simulate, range(flags.seed, flags.seed + flags.services), chunksize=10))
-    count = len(results)
+    raise SystemExit(0 if report(results) else 1)
 
+
+def report(results: list[Result]) -> bool:
+    """Prints the figures, and returns whether they meet the targets."""
+    count = len(results)
     within = sum(each.overload <= LIMIT + 1e-9 for each in results) / count
     print(f"Settled, {within:.1%} are within the limit (target {WITHIN:.0%}).", end=" ")
     print(f"The worst overload is {max(each.overload for each in results):.1%}.")
@@ -93,7 +99,18 @@ def main() -> None:
     slower = sorted(each.overload_after_move for each in moved if each.readings_to_recover > READINGS + 1)
     print("The first of those covers the move only in part. Overloads that outlast two whole readings:")
     print(*(f"{each:.0%}" for each in slower))
-    raise SystemExit(0 if within >= WITHIN and reached / best >= LOCALITY and not resting and not slow else 1)
+    # A retreat is a write. A test that is wrong once in all the readings at rest needs this much evidence.
+    needed = statistics.NormalDist().inv_cdf(1 - 1 / (count * RESTING))
+    unseen = sum(statistics.NormalDist().cdf(needed - each.evidence) for each in moved)
+    print(f"One false retreat at rest allows a threshold of {needed:.1f} standard deviations.", end=" ")
+    print(f"With it, a test that knew each move beforehand would miss {unseen:.1f} in two readings.")
+    late = sorted((each for each in moved if each.readings_to_recover > READINGS), key=lambda e: e.evidence)
+    print("The late ones, as pods, overload, standard deviations of evidence, and readings:")
+    for each in late:
+        print(
+            f"  {each.pods:2} {each.overload_after_move:4.0%} {each.evidence:4.1f} {each.readings_to_recover:2}"
+        )
+    return within >= WITHIN and reached / best >= LOCALITY and not resting and not slow
 
 
 if __name__ == "__main__":

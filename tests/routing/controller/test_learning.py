@@ -28,8 +28,8 @@ WITHIN = 0.2 + 1e-6
 
 
 @contextmanager
-def calling(rig, metrics, callers):
-    """Yields the highest overload that each Service has had."""
+def calling(rig, metrics, callers, cores):
+    """Yields the highest overload that each Service has had. Its requests take one core, or what `cores` gives."""
     slices, worst, stopped = {}, dict.fromkeys(callers, 0.0), threading.Event()
     store = Store(decoded, lambda key, _, new: slices.update({key: new}))
     watching = asyncio.run_coroutine_threadsafe(
@@ -46,7 +46,7 @@ def calling(rig, metrics, callers):
                     worst[service] = max(worst[service], outcome(endpoints, demand)[1])
                     for zone, amount in demand.items():
                         for each in (pool := reached(endpoints, zone)):
-                            share = amount / sum(demand.values()) / len(pool)
+                            share = cores.get(service, 1) * amount / sum(demand.values()) / len(pool)
                             metrics.spend("default", each["targetRef"]["name"], seconds * share)
 
     (thread := threading.Thread(target=call)).start()
@@ -92,8 +92,12 @@ def test_routing_follows_the_load_and_never_overloads_on_a_guess(rig):
     eventually(lambda: router.metrics().total("shoal_route_load_readable") == 0)
     assert safe_anywhere(even) and outcome(even.endpoints())[0] == pytest.approx(0.4)
 
-    callers = {even: EVEN, lone: ONLY_A, moving: EVEN, big: EVEN}
-    with MetricsApi(rig.plane, resolution=0.5) as metrics, calling(rig, metrics, callers) as worst:
+    callers = {even: EVEN, lone: ONLY_A, moving: EVEN, big: EVEN, quiet: EVEN}
+    with (
+        MetricsApi(rig.plane, resolution=0.5) as metrics,
+        calling(rig, metrics, callers, {quiet: 0.06}) as worst,
+    ):
+        eventually(lambda: '"limit":2' in str(written(quiet)), 240)
         eventually(
             lambda: all(map(local, (even, moving, big, quiet))) and source(router, lone) == "load", 240
         )
@@ -107,7 +111,7 @@ def test_routing_follows_the_load_and_never_overloads_on_a_guess(rig):
             rig.plane.kubectl("get", "--raw", "/apis/metrics.k8s.io/v1beta1/pods", kubeconfig=nobody)
 
         # Another replica carries on from what is stored. Its longer interval forgives a stalled machine.
-        before = {service: written(service) for service in (*callers, quiet)}
+        before = {service: written(service) for service in callers}
         router = rig.start("--load-interval", "1500ms", demand="measured")
         labels = {"namespace": "default", "service": even.name}.items()
         eventually(

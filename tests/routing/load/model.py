@@ -5,6 +5,8 @@ import random
 from collections import Counter, deque
 from dataclasses import replace
 
+import numpy as np
+
 from shoal.routing.load.history import Sample
 from shoal.routing.load.learned import NOTHING, read_learned
 from shoal.routing.load.learner import Learner, Terms
@@ -51,8 +53,8 @@ class Simulated:
     def __init__(self, rng, counts, callers, *, busy=0.6, idle=0.3, noise=0.05):
         self.rng, self.callers = rng, callers
         self.busy, self.idle, self.noise = busy, idle, noise
-        self.traffic, self._size = 1.0, sum(counts)
-        self.now, self.writes, self.silent = 0.0, 0, False
+        self.traffic, self._size, self.may_steer = 1.0, sum(counts), True
+        self.now, self.writes, self.silent, self.evidence = 0.0, 0, False, 0.0
         self._zone_costs = {zone: rng.uniform(0.85, 1.15) for zone in ZONES}
         self._tide = rng.uniform(0, 2 * math.pi)
         self.hints, self._pods, self._made = {}, {}, 0
@@ -105,7 +107,7 @@ class Simulated:
 
     def _see(self):
         ready = [Endpoint(pod, g.place, True, g.zones, pod=pod) for pod, g in self.hints.items()]
-        self.learner.see(ready, Terms(self._problem(dict.fromkeys(ZONES, 1))), self.now)
+        self.learner.see(ready, Terms(self._problem(dict.fromkeys(ZONES, 1)), self.may_steer), self.now)
 
     def _route(self, callers):
         """Each pod's requests, in even shares, and the share that stays in its zone. As kube-proxy does it."""
@@ -134,6 +136,8 @@ class Simulated:
         """One interval. With `callers`, they move there at some time within it."""
         rng, before = self.rng, self.callers
         self.callers, part = callers or before, rng.random()
+        if callers:
+            self.evidence = self._evidence(before, part)
         # Traffic swings by a third in two hours, and each zone's comes in bursts.
         total = (
             self.traffic * (1 + 0.3 * math.sin(self._tide + self.now / 1150)) * rng.lognormvariate(0, 0.05)
@@ -158,6 +162,22 @@ class Simulated:
         )
         if self.learner.learned != learned:
             self._plan()
+
+    def _evidence(self, before, part):
+        """By how many standard deviations the first two readings of a move differ from readings without it.
+
+        That is for an observer who knows the pods, the tide, and when and where the callers would move, and who
+        meets no spikes. No learner has more to go by.
+        """
+        tide = self.traffic * (1 + 0.3 * math.sin(self._tide + self.now / 1150))
+        each = np.array([list(self._route({zone: 1})[0].values()) for zone in ZONES]).T
+        each *= (1 - self.idle) * tide * self._size / len(self._pods)
+        old, new = (np.array([callers[zone] for zone in ZONES]) for callers in (before, self.callers))
+        work = self.idle + each @ old
+        bursts, swing = 0.02 * each * old / work[:, None], 0.05 * (each @ old) / work
+        covariance = self.noise**2 * np.eye(len(work)) + bursts @ bursts.T + np.outer(swing, swing)
+        changes = [np.log((self.idle + each @ now) / work) for now in (part * old + (1 - part) * new, new)]
+        return math.sqrt(sum(change @ np.linalg.solve(covariance, change) for change in changes))
 
     def run(self, readings):
         """Returns how far the overload passed the limit in force, at most."""

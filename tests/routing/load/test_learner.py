@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from shoal.routing.load.estimator import Estimator
 from shoal.routing.load.history import Observation, Sample
-from shoal.routing.load.learned import NOTHING, Learned, read_learned
-from tests.routing.load.model import LIMIT, Simulated, any_service
+from shoal.routing.load.learned import NOTHING, Calibration, Learned, pod_key, read_learned
+from tests.routing.load.model import LIMIT, Simulated, any_service, skewed
 
 EVEN = {"a": 1 / 3, "b": 1 / 3, "c": 1 / 3}
 ONLY_A, ONLY_B = {"a": 1, "b": 0, "c": 0}, {"a": 0, "b": 1, "c": 0}
@@ -24,7 +24,7 @@ def settled(counts=(4, 4, 4), callers=EVEN, seed=0, **options):
 def test_services_of_all_sorts_settle_within_the_limit_near_the_best_plan_and_rest():
     services = [any_service(seed) for seed in range(16)]
     for service in services:
-        service.run(160)
+        service.run(225)
     assert all(service.overload <= LIMIT + TINY for service in services)
     assert sum(each.in_zone for each in services) >= 0.9 * sum(each.told_the_truth for each in services)
     writes = [service.writes for service in services]
@@ -98,9 +98,10 @@ def test_a_rollout_with_pods_that_warm_up_and_a_quiet_night_change_no_plan():
 
 
 @pytest.mark.parametrize("counts", [(1, 1, 1), (3, 3, 3)])
-def test_cpu_that_ignores_requests_is_no_evidence(counts):
-    service = Simulated(random.Random(0), counts, ONLY_A, idle=1, busy=0.4)
-    assert service.run(170) <= TINY
+def test_cpu_that_ignores_requests_is_no_evidence_of_callers_or_of_room(counts):
+    service = Simulated(random.Random(0), counts, ONLY_A, idle=1, busy=0.05)
+    for _ in range(230):
+        assert service.run(1) <= TINY and service.limit <= 0.5
     assert service.learner.learned.tried and service.overload <= LIMIT + TINY
     writes = service.writes
     service.restart()
@@ -108,13 +109,66 @@ def test_cpu_that_ignores_requests_is_no_evidence(counts):
     assert service.writes == writes
 
 
-def test_a_service_that_is_far_from_busy_is_local_at_once_until_it_gets_busy():
+def test_a_service_that_is_far_from_busy_is_local_after_one_trial_until_it_gets_busy():
     service = Simulated(random.Random(0), (2, 2, 2), ONLY_A, busy=0.08)
-    service.run(3)
+    service.run(22)
     assert (service.in_zone, service.limit) == (1, 2)
     service.traffic = 8
     service.run(3)
     assert service.overload <= LIMIT + TINY
+    # A quiet hour after that does not bring the higher limit back.
+    service.run(10)
+    service.traffic = 1
+    service.run(30)
+    assert service.limit == LIMIT
+
+
+@pytest.mark.parametrize(("idle", "limit"), [(0.3, 2), (1, LIMIT)])
+def test_where_no_trial_can_run_only_cpu_that_has_risen_with_traffic_shows_room(idle, limit):
+    service = Simulated(random.Random(0), (2, 2, 2), ONLY_A, busy=0.03, idle=idle)
+    service.may_steer = False
+    service._plan()
+    service.run(15)
+    assert service.limit == LIMIT
+    service.traffic = 3
+    service.run(15)
+    assert service.limit == limit
+
+
+def test_a_small_service_that_has_long_been_busy_starts_no_trial_in_a_quiet_hour():
+    service = Simulated(random.Random(0), (1, 1, 1), EVEN, busy=0.9)
+    service.run(165)
+    service.traffic = 0.1
+    service.run(20)
+    assert service.writes == 0
+
+
+def test_trials_that_start_late_end_within_two_hours_and_no_plan_follows_them():
+    service = Simulated(random.Random(0), (1, 1, 1), EVEN, busy=0.9, idle=0.9, noise=0.1)
+    service.run(150)
+    service.busy = 0.3
+    service.run(75)
+    writes = service.writes
+    service.run(70)
+    assert 0 < writes == service.writes and service.learner.learned.tried
+
+
+@pytest.mark.parametrize("seed", [50165, 50369, 50417, 50195])
+def test_a_move_to_one_pod_is_no_spike_if_the_other_pods_or_the_reading_before_bear_it_out(seed):
+    service = any_service(seed)
+    service.run(300)
+    service.restart()
+    service.run(20)
+    assert service.move(skewed(service.rng)) <= 2
+
+
+def test_the_reading_that_spans_a_move_is_not_averaged_with_the_next():
+    parts = {z: tuple(float(z == each) for each in "abc") for z in "abc"}
+    estimator = Estimator("abc", Calibration(0, 0.001, 0.02, {pod_key(z): (1, 0.01) for z in "abc"}))
+    for a in (*[1] * 10, 1.3, 1.4):
+        found = {z: Observation(z, parts[z], a if z == "a" else (3 - a) / 2) for z in "abc"}
+        estimator.update(found, found, relied_on=True)
+    assert estimator.shares()["a"].value == pytest.approx(1.4 / 3, abs=0.005)
 
 
 def test_a_small_service_has_trials_only_if_its_pods_have_cpu_to_spare():
@@ -202,6 +256,11 @@ def test_the_estimate_of_a_big_service_does_not_wander_under_unchanged_hints():
     assert service.learner.overload.value == pytest.approx(service.overload, abs=0.05)
 
 
+@pytest.mark.parametrize("seed", [50158, 50171])
+def test_a_first_plan_has_margin_enough_for_an_unlucky_estimate(seed):
+    assert any_service(seed).run(100) <= TINY
+
+
 def test_wild_readings_break_nothing():
     for seed in range(6):
         rng, service = random.Random(seed), any_service(seed)
@@ -218,6 +277,6 @@ def test_wild_readings_break_nothing():
         assert not service.stored or read_learned(service.stored, "uid") == learned
 
 
-@pytest.mark.parametrize("seed", [396, 660, 903])
+@pytest.mark.parametrize("seed", [396, 660, 903, 50192, 50505])
 def test_three_pods_with_one_caller_and_much_idle_cost_are_not_taken_for_evenly_called(seed):
     assert any_service(seed).run(110) <= TINY

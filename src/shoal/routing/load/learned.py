@@ -22,6 +22,8 @@ class Calibration(msgspec.Struct, frozen=True, rename="camel"):
     """How far one pod's reading strays, as a fraction of it."""
     costs: dict[str, tuple[_Amount, _Amount]]
     """By `pod_key`: the pod's CPU over that of a typical one with the same load, and the error of that."""
+    samples: _Amount = 20.0
+    """How many comparisons `noise` rests on."""
 
 
 class Learned(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Literal
 from msgspec.structs import replace as changed
 
 from shoal.routing.load import room
-from shoal.routing.load.history import History, Parts, Sample
+from shoal.routing.load.history import History, Sample
 from shoal.routing.load.learned import NOTHING, Learned
 from shoal.routing.situation import Endpoint
 from shoal.topology.hints import plan_hints
@@ -34,21 +34,30 @@ _PHASES: tuple[tuple[Literal["all", "none", "one"], int], ...] = (
     *(("none", 6), ("all", 6), ("one", 6)),
     *(("none", 10), ("all", 10), ("one", 10)),
     *(("none", 20), ("all", 20), ("one", 20)),
+    *(("none", 40), ("all", 40)),
 )
+# From this phase on, trials cost more locality than a slightly better plan would give.
+_LONG = 10
 # In intervals between readings.
 _SETTLE, _WARM_UP, _SILENCE = 1 / 6, 4, 5
 # In seconds. A metrics API that has stopped may serve its last readings for ever.
 _TOO_OLD = 300.0
 # Ceilings lie this many standard deviations above the shares, and more after each recent retreat.
-_MARGIN, _MARGIN_STEP, _MOST_MARGIN = 2.0, 0.5, 5.0
+_MARGIN, _MARGIN_STEP, _MOST_MARGIN = 2.75, 0.5, 5.0
+# After a change in the demand, hints must be within the limit by this many.
+_DOUBT = 2.0
 # In readings.
 _FORGIVEN, _SETTLED, _ROOM_WAIT = 120, 32, 10
+# In fewer readings under new hints, a spike cannot be told from their effect.
+_PAST_SPIKES = 3
+# Learning ends this many readings after its cause, so that a Service comes to rest. Trials need some of them.
+_LEARNING, _LAST_START = 220, 160
 # In steps of cost for a request, which with equal costs are shares of the traffic.
 _GAIN, _CLOSE_ENOUGH = 0.02, 0.04
 _DRIFT = 0.07
 # Noise makes the estimator underrate how uneven the demand is, by up to about this much. More so
 # with no more endpoints than zones.
-_UNDERRATED, _UNDERRATED_BY_FEW = 0.1, 0.25
+_UNDERRATED, _UNDERRATED_BY_FEW = 0.05, 0.1
 _CLEAR_SIGNAL = 4.0
 # Errors of an overload: past which it is not reported, and by which it may pass the limit for all that is known.
 _BLIND, _LOST = 0.12, 0.25
@@ -83,13 +92,14 @@ class Learner:
         self._has_potential: bool | None = None
         self._heard = self._used = self._phase_since = now
         self._window = 0.0
-        self._in_phase = self._since_move = self._since_retreat = self._room_wait = 0
+        self._in_phase = self._since_move = self._since_retreat = self._room_wait = self._clear_for = 0
         self._margin = _MARGIN
         self._shifted_from: Zones | None = None
         self._tried_on: frozenset[str] | None = None
         self._paused: int | None = None
-        self._sorts: frozenset[Parts] = frozenset()
         self._cores = self._tried_at = 0.0
+        self._trend = room.Trend()
+        self._age = _LEARNING if stored.zones or stored.tried else 0
 
     @property
     def pods(self) -> Collection[str]:
@@ -108,6 +118,10 @@ class Learner:
     def _underrated(self) -> float:
         return _UNDERRATED if self._size > len(self._zones) else _UNDERRATED_BY_FEW
 
+    @property
+    def _peak(self) -> float | None:
+        return None if self.busy is None else max(self.busy, self._trend.peak)
+
     def see(self, ready: Collection[Endpoint], terms: Terms, now: float) -> None:
         """Notes the endpoints and the hints that they carry from now on."""
         zones = tuple(zone for zone in terms.problem.zones if zone)
@@ -116,7 +130,7 @@ class Learner:
             self._terms, self._has_potential = terms, None
         if zones != self._zones:
             if self._zones or (self.learned.zones and self.learned.zones.keys() != set(zones)):
-                self.learned, self._estimator, self.overload = NOTHING, None, None
+                self.learned, self._estimator, self.overload, self._age = NOTHING, None, None, 0
                 self._history = History(_SETTLE * self._interval, _WARM_UP * self._interval)
             self._zones = zones
         elif resized and self.learned.zones and self._estimator and _is_vague(self._estimator.shares()):
@@ -139,6 +153,8 @@ class Learner:
             self._heard, self._window = now, max(each.end - each.start for each in fresh.values())
             shown = [each.busy for each in fresh.values() if each.busy is not None]
             self.busy = sum(shown) / len(shown) if len(shown) == len(fresh) else None
+            self._age += 1
+            self._trend.add(fresh, self.busy, now)
             self._check_room()
             self._take(fresh, now)
         patience = _SILENCE * self._interval + 2 * self._window
@@ -157,8 +173,10 @@ class Learner:
     def _check_room(self) -> None:
         learned = self.learned
         held = learned.limit if learned.phase is None else None
+        # A quiet hour does not make a Service far from busy.
+        busy = self._peak if held is None else self.busy
         allowed = self._terms.may_raise_for_locality
-        limit = room.for_locality(self._terms.problem, self.busy, held) if allowed else None
+        limit = room.for_locality(self._terms.problem, busy, held) if allowed else None
         if limit is None:
             if held is not None:
                 self.learned = changed(learned, limit=None, tried=False)
@@ -167,15 +185,22 @@ class Learner:
             self._room_wait = _ROOM_WAIT if held is not None or self.busy is not None else self._room_wait
         elif held is None and self._room_wait:
             self._room_wait -= 1
-        elif limit != held:
+        elif limit != held and (held is not None or self._follows_requests()):
             self.learned, self.retreat = Learned(format=1, limit=limit), ""
         raised = self.learned.phase is not None and self.learned.limit is not None
         if raised and not room.for_trial(self._size, self.busy, running=True):
             # Load that comes and goes must not start trials for ever, so they are resumed only once.
-            self.learned = changed(
-                learned, phase=None, trial=None, limit=None, tried=self._paused is not None
-            )
-            self._paused = learned.phase if self._paused is None else None
+            tried = self._paused is not None or self._age > _LAST_START
+            self.learned = changed(learned, phase=None, trial=None, limit=None, tried=tried)
+            self._paused = None if tried else learned.phase
+
+    def _follows_requests(self) -> bool:
+        """Whether CPU has been seen to follow requests. Pods that only wait for a disk look idle under any load."""
+        if self._estimator and self._clear_for > _PAST_SPIKES:
+            return True
+        # Background work can rise too, so a rise counts only where no trial can give a better answer.
+        has_trials = self._terms.may_steer and 2 <= len(self._zones) <= MAX_HINTS and self._could_gain()
+        return self._trend.has_risen and not has_trials
 
     def _take(self, fresh: Mapping[str, Sample], now: float) -> None:
         found = self._history.observations(fresh)
@@ -191,20 +216,24 @@ class Learner:
                     self._enter(1, now)
                 return
             self._estimator = self._new_estimator()
-        sorts = frozenset(each.parts for each in found.values())
-        if self.learned.trial and self._size <= len(self._zones) and sorts != self._sorts:
-            # The first reading under new hints. Only a trial of one zone shows the scale.
-            self._sorts, single = sorts, len(self.learned.trial) == 1
-            if single and current:
-                self._estimator.doubt_scale(self._size)
+        first, self._cores = not self._cores, sum(each.cores for each in found.values()) / len(found)
+        learned = self.learned
+        ended = learned.phase is None and bool(learned.zones or learned.limit or self._age >= _LEARNING)
+        if ended and learned.tried and not first and self._estimator.signal < _CLEAR_SIGNAL:
+            # CPU ignores requests. More readings under these hints could only make noise look like evidence.
+            self._used = now
+            self._try(self._estimator, now)
+            return
         try:
-            moved = self._estimator.update(found, self.pods, bool(self.learned.zones))
+            moved = self._estimator.update(found, self.pods, ended)
         except ArithmeticError:
             self.retreat = "Its endpoints' CPU makes no sense." if self.learned.zones else self.retreat
             self.learned, self._estimator, self.overload = NOTHING, None, None
             return
-        self._used, self._cores = now, sum(each.cores for each in found.values()) / len(found)
+        self._used = now
         self._since_move = 1 if moved else self._since_move + 1
+        self._age = 0 if moved else self._age
+        self._clear_for = self._clear_for + 1 if self._estimator.signal >= _CLEAR_SIGNAL else 0
         self._since_retreat += 1
         if self._since_retreat > _FORGIVEN:
             self._margin = _MARGIN
@@ -241,7 +270,7 @@ class Learner:
         if estimator.shifted:
             self._shifted_from = held
         stale = self._shifted_from == held or any(shares[zone].value > held[zone][1] for zone in shares)
-        doubt, rise = (_MARGIN, self._underrated) if stale else (0.0, 0.0)
+        doubt, rise = (_DOUBT + estimator.fresh, self._underrated) if stale else (0.0, 0.0)
         over = not safe and any(value * (1 + rise) + doubt * error > limit for value, error in loads)
         lost = not safe and any(value + 2 * error > limit + _LOST for value, error in loads)
         outgrown = any(value - 2 * error > held[zone][1] + 0.03 for zone, (value, error) in shares.items())
@@ -258,8 +287,8 @@ class Learner:
             self._fall_back("Its endpoints' CPU no longer shows where the callers are.")
         elif self._is_checkpoint() and estimator.steady and (zones := self._ceilings(estimator)):
             # Once settled, only a change in the demand is a reason to write. Smaller errors are not.
-            drifted = any(abs(zones[zone][0] - held[zone][0]) > _DRIFT for zone in zones)
-            worth_a_look = drifted or self._since_move <= 2 * _SETTLED
+            drifted = any(abs(zones[z][0] - held[z][0]) > max(_DRIFT, 4 * shares[z].error) for z in zones)
+            worth_a_look = drifted or (self._since_move <= 2 * _SETTLED and self._age < _LEARNING)
             if worth_a_look and self._cost(zones, held) - self._cost(zones, zones) >= _GAIN:
                 self.learned = changed(self.learned, zones=zones)
 
@@ -276,21 +305,25 @@ class Learner:
             return
         phase = learned.phase
         ends = phase is not None and (phase >= len(_PHASES) or self._in_phase >= _PHASES[phase][1])
-        last = ends and self._after(phase or 0) is None
-        due = self._is_checkpoint() if phase is None else learned.trial and self._in_phase >= 2
+        last = (ends and self._after(phase or 0) is None) or self._age >= _LEARNING
+        if phase is None:
+            due = self._is_checkpoint() and self._age < _LEARNING
+        else:
+            due = last or (bool(learned.trial) and self._in_phase >= _PAST_SPIKES)
         # Three steered zones and three endpoints are too few equations, whatever the estimator makes of them.
         unproven = phase is not None and phase <= 2 and self._size <= len(self._zones)
         if due and not unproven and self._since_move >= 2 and (zones := self._ceilings(estimator)):
             safe, now_possible = self._cost(zones, None), self._cost(zones, zones)
             best = self._cost(zones, zones, exact=True)
-            enough = now_possible - best <= max(_CLOSE_ENOUGH, (safe - best) / 4)
+            long = phase is not None and ((self._after(phase) or 0) if ends else phase) >= _LONG
+            enough = now_possible - best <= max(_CLOSE_ENOUGH, (safe - best) / 4) * (2 if long else 1)
             if safe - now_possible >= _GAIN if phase is None else enough or last:
                 self._paused = None
                 self.learned, self.retreat, self._since_move = Learned(format=1, zones=zones), "", 0
                 return
         if phase is not None:
-            if ends:
-                self._enter(self._after(phase), now)
+            if ends or last:
+                self._enter(None if last else self._after(phase), now)
         elif not learned.tried:
             self._enter(min(self._paused or 0, len(_PHASES) - 1), now)
         elif self._tried_on is None:
@@ -299,6 +332,7 @@ class Learner:
             2 * len(self._tried_on.intersection(self.pods)) < len(self.pods)
             or self._cores > 3 * self._tried_at
         ):
+            self._age = 0
             self._enter(0, now)  # Other pods, or more traffic, may show more.
 
     def _after(self, phase: int) -> int | None:
@@ -312,14 +346,18 @@ class Learner:
         if phase is None:
             self.learned, self._tried_on = Learned(format=1, tried=True), None
             return
+        running = self.learned.phase is not None
         if self.too_small:
-            limit = room.for_trial(self._size, self.busy, running=self.learned.phase is not None)
+            # A Service that has long been too busy does not start trials in each quiet hour.
+            busy = self.busy if running or self._age <= _LAST_START else self._peak
+            limit = room.for_trial(self._size, busy, running)
             if limit is None or not terms.may_raise_for_trial:
                 self.learned = changed(self.learned, phase=None, trial=None, limit=None)
                 return
             # After a retreat the overload must end, so such a Service starts with no hints.
             phase = max(phase, 1)
         if terms.may_steer:
+            self._age = self._age if running or self._age <= _LAST_START else 0
             one = self._zones[phase // 3 % len(self._zones)]
             trial = {"all": self._zones, "none": (), "one": (one,)}[_PHASES[phase][0]]
             self.learned = Learned(format=1, phase=phase, trial=trial, limit=limit)

@@ -1,13 +1,54 @@
 """A higher limit for pods that use little of the CPU that they request."""
 
-from collections import Counter
+import math
+from collections import Counter, deque
+from collections.abc import Mapping
+from statistics import median
 
 from shoal.routing.inputs.headroom import RUNGS
+from shoal.routing.load.history import Sample
 from shoal.topology.problem import ROUNDING, Problem
 
 # The busiest pod's CPU over its request, with all callers in the worst place for it.
 _TAKE, _KEEP = 0.5, 0.7
 _TRIAL_TAKE, _TRIAL_KEEP = 0.8, 0.95
+# A level counts once it has lasted this many readings, which a warm-up or a garbage collection does not.
+_LASTING = 8
+_RISE = 1.5
+_HOUR, _HOURS_KEPT = 3600, 24
+
+
+class Trend:
+    """What a Service's CPU has done over time."""
+
+    def __init__(self) -> None:
+        self.has_risen = False
+        """Whether most pods' CPU has risen by half together, as it does with traffic."""
+        self._cores: deque[float] = deque(maxlen=_LASTING)
+        self._busy: deque[float] = deque(maxlen=_LASTING)
+        self._lowest = math.inf
+        self._pods: set[str] = set()
+        self._peaks: dict[int, float] = {}
+
+    @property
+    def peak(self) -> float:
+        """The busiest that the pods have been for some time in the last day."""
+        return max(self._peaks.values(), default=0.0)
+
+    def add(self, samples: Mapping[str, Sample], busy: float | None, now: float) -> None:
+        if 2 * len(self._pods & samples.keys()) <= len(samples):
+            # New pods may run a version with another idle cost.
+            self._pods, self._lowest, self.has_risen = set(samples), math.inf, False
+            self._cores.clear()
+        self._cores.append(median(each.cores for each in samples.values()))
+        if len(self._cores) == _LASTING:
+            self._lowest = min(self._lowest, max(self._cores))
+            self.has_risen |= min(self._cores) > _RISE * self._lowest
+        self._busy.append(busy or 0.0)
+        if len(self._busy) == _LASTING:
+            hour = int(now // _HOUR)
+            self._peaks = {h: peak for h, peak in self._peaks.items() if h >= hour - _HOURS_KEPT}
+            self._peaks[hour] = max(self._peaks.get(hour, 0.0), min(self._busy))
 
 
 def for_locality(problem: Problem, busy: float | None, held: float | None) -> float | None:
