@@ -31,7 +31,7 @@ class Pull(NamedTuple):
     def toward(self, other: "Pull") -> float:
         """By how many standard deviations it pulls the way that `other` does."""
         way = other._move
-        return float(way @ self.force) / math.sqrt(max(way @ self.spread @ way, 1e-30))
+        return float(way @ self.force) / math.sqrt(max(float(way @ self.spread @ way), 1e-30))
 
     @property
     def surprise(self) -> float:
