@@ -1,13 +1,13 @@
 """The Assignment kind: one workload's share for one member, in that member's own hub namespace."""
 
 from datetime import datetime
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
 from shoal import Column, Condition, Object, Struct, resource
 from shoal.fleet.names import API_VERSION
-from shoal.fleet.workload import Patch
+from shoal.fleet.workload import Adoption, Patch
 
 
 class Share(Struct, omit_defaults=True):
@@ -63,6 +63,9 @@ class AssignmentSpec(Struct, omit_defaults=True):
     """Whether pods with no spread constraint get one over zones."""
     allow_namespaces: list[str] = msgspec.field(default_factory=list)
     allow_cluster_wide: bool = False
+    adoption: Adoption | None = None
+    inspection: Literal["find", "compare"] | None = None
+    """This is a question from `shoal fleet apply --adopt`, under a name of its own. Nothing is applied."""
 
 
 class Progress(Struct, omit_defaults=True):
@@ -78,6 +81,35 @@ class Progress(Struct, omit_defaults=True):
     unschedulable_since: datetime | None = None
 
 
+class Difference(Struct, omit_defaults=True):
+    """One field. The values are JSON, cut short, and empty if it is absent. A Secret's are masked."""
+
+    path: str
+    before: str = ""
+    after: str = ""
+
+
+class Finding(Struct, omit_defaults=True):
+    """What an inspection found of one manifest."""
+
+    key: str
+    state: Literal["missing", "foreign", "own", "shared"] = "missing"
+    uid: str = ""
+    hook: bool = False
+    numbers: dict[str, int] = msgspec.field(default_factory=dict)
+    """The fields of its spec that the hub divides."""
+    tools: list[str] = msgspec.field(default_factory=list)
+    """What deployed it, such as Helm."""
+    problem: str = ""
+    """Why the workload cannot have it."""
+    restarts: bool = False
+    changes: list[Difference] = msgspec.field(default_factory=list)
+    unlisted: int = 0
+    """How many more changes there are."""
+    staying: list[str] = msgspec.field(default_factory=list)
+    """Fields that the manifest lacks, and that their managers keep."""
+
+
 class AssignmentStatus(Struct, omit_defaults=True):
     """The agent writes this, and only when it changes."""
 
@@ -89,6 +121,8 @@ class AssignmentStatus(Struct, omit_defaults=True):
     parts: list[Progress] = msgspec.field(default_factory=list)
     conditions: list[Condition] = msgspec.field(default_factory=list)
     """Applied: every object was accepted. Ready: every part has rolled out, and its replicas are ready."""
+    findings: list[Finding] | None = None
+    """The answer to an inspection."""
 
 
 @resource(API_VERSION, columns=[Column("Deleted", ".spec.deleted")])

@@ -42,6 +42,8 @@ FINALIZER = "fleet.shoal.dev/workloads"
 """On a Workload: the hub controller's."""
 ORPHAN = "orphan"
 """On a Workload: the finalizer that --cascade=orphan adds."""
+INSPECTION_LABEL = "fleet.shoal.dev/inspection"
+"""On the short-lived Assignments and Secrets by which `apply --adopt` asks a member what it runs."""
 COPY_LABEL = "fleet.shoal.dev/copy"
 """On the hub's copy of a Secret, in a member's hub namespace."""
 

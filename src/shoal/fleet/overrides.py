@@ -14,6 +14,11 @@ _DIVIDED_FIELDS = {
 }
 
 
+def divided_fields(kind: str) -> tuple[str, ...]:
+    """The numbers in such an object's spec that the hub divides between clusters."""
+    return _DIVIDED_FIELDS.get(kind, ())
+
+
 def patches_for(overrides: Iterable[Override], cluster: str, labels: Mapping[str, str]) -> list[Patch]:
     return [
         patch

@@ -64,6 +64,20 @@ class Override(Struct, omit_defaults=True):
     cluster_selector: Selector = msgspec.field(default_factory=Selector)
 
 
+class Adoption(Struct, omit_defaults=True):
+    """What one member ran before the fleet did, as `shoal fleet apply --adopt` found it."""
+
+    cluster: str
+    id: str
+    """The hub acts on each ID once."""
+    uids: list[str]
+    """The objects that may be taken over. Any other of the same name is a conflict."""
+    replicas: dict[str, Count] = msgspec.field(default_factory=dict)
+    """By part. They become the member's shares."""
+    installed: bool = False
+    """The application runs there, so no Helm hook is due."""
+
+
 class WorkloadSpec(Struct, omit_defaults=True):
     replicas: Count | None = None
     """For the first Deployment, StatefulSet or ReplicaSet, in all. Any others have their manifest's number."""
@@ -72,6 +86,8 @@ class WorkloadSpec(Struct, omit_defaults=True):
     secrets: list[str] = msgspec.field(default_factory=list)
     """Secrets in the Workload's namespace that go along with it."""
     overrides: list[Override] = msgspec.field(default_factory=list)
+    adoptions: list[Adoption] = msgspec.field(default_factory=list)
+    """`shoal fleet apply --adopt` writes these, and removes them once the members have acted."""
 
 
 class Placed(Struct, omit_defaults=True):
@@ -141,6 +157,8 @@ class Memory(Struct, omit_defaults=True):
     full: list[Full] = msgspec.field(default_factory=list)
     left: list[Left] = msgspec.field(default_factory=list)
     carried: list[Carried] = msgspec.field(default_factory=list)
+    adopted: list[str] = msgspec.field(default_factory=list)
+    """The IDs of the spec's adoptions that have been delivered."""
 
 
 class WorkloadStatus(Struct):

@@ -67,7 +67,7 @@ def dropped_fields(fields: Json, intent: Any) -> Json:
     for name, inner in fields.items():
         if name == ".":
             continue
-        value = _member(name, intent)
+        value = member_at(name, intent)
         if value is None:
             dropped[name] = inner | {".": {}}
         elif below := dropped_fields(inner, value):
@@ -75,7 +75,8 @@ def dropped_fields(fields: Json, intent: Any) -> Json:
     return dropped
 
 
-def _member(name: str, parent: Any) -> Any:
+def member_at(name: str, parent: Any) -> Any:
+    """What one name in a set of fields stands for in `parent`, or None."""
     form, _, text = name.partition(":")
     if form == "f":
         return parent.get(text) if isinstance(parent, dict) else None

@@ -10,6 +10,7 @@ import msgspec
 
 from shoal.fleet.agent import intent as intents
 from shoal.fleet.agent import sharing
+from shoal.fleet.agent.adopting import Adopter
 from shoal.fleet.agent.deleting import Deleter
 from shoal.fleet.agent.immutable import immutable_fields
 from shoal.fleet.agent.manifests import Identity, Ref
@@ -98,15 +99,39 @@ class Applier:
     def owns(self, ref: Ref, live: Live) -> bool:
         return live.belongs_to(self.name) or self._inherits(ref, live)
 
+    async def adopt_hooks(self, hooks: Iterable[Rendered]) -> None:
+        """Marks what the last install or upgrade left, or the next would find it in its way."""
+        for each in hooks:
+            # A hook that the member could not take is reported when it is due.
+            with suppress(Refused, UnknownResource, NotFound):
+                resource = await self.served(each.ref)
+                live = await self._find(each, resource, self._objects.fetch)
+                if live and self._may_adopt(live):
+                    await Adopter(self._client, each.ref, resource, self.name).mark(self.name, live.uid)
+
+    def may_write(self, each: Rendered, resource: Resource) -> bool:
+        """False if the manifest only names the workload's namespace. Raises Refused if it is forbidden."""
+        if why := objection(self.spec, each.ref, resource.namespaced):
+            if only_names_its_namespace(self.spec, each.ref, each.body):
+                return False
+            raise Refused("NotAllowed", why)
+        return True
+
+    def manager_of(self, each: Rendered) -> str:
+        """A tenant's Secrets share a field manager, so that a new owner can drop the last owner's keys."""
+        return each.ref.namespace if each.secret else self.name
+
+    def is_autoscaled(self, each: Rendered) -> bool:
+        return bool(each.share and each.share.replicas and each.ref.key in self.member.autoscaled)
+
+    def _may_adopt(self, live: Live) -> bool:
+        return bool(self.spec.adoption and not live.owner and live.uid in self.spec.adoption.uids)
+
     async def _find(
         self, each: Rendered, resource: Resource, look: Callable[[Resource, str, str], Awaitable[Live | None]]
     ) -> Live | None:
         ref = each.ref
-        if why := objection(self.spec, ref, resource.namespaced):
-            if only_names_its_namespace(self.spec, ref, each.body):
-                return None
-            raise Refused("NotAllowed", why)
-        return await look(resource, ref.namespace, ref.name)
+        return await look(resource, ref.namespace, ref.name) if self.may_write(each, resource) else None
 
     async def _apply(self, each: Rendered, resource: Resource, live: Live | None) -> Live | None:
         ref, spec = each.ref, self.spec
@@ -115,7 +140,7 @@ class Applier:
             return None
         if each.secret:
             if (content := await self._secret_of(each.secret)) is None:
-                if live is None or not (live.belongs_to(self.name) or self._is_shared(ref, live)):
+                if live is None or not (live.belongs_to(self.name) or self.is_shared(ref, live)):
                     raise Refused("SecretMissing", "the hub has no current copy of it")
                 return live
             each.body |= content
@@ -134,7 +159,7 @@ class Applier:
                     await self.member.client.discovery.refresh()  # The kind may have gone, or moved.
                 if isinstance(error, Invalid) and live:
                     current = live.decoded()
-                    if ref.is_job and not intents.is_current(intent, current):
+                    if ref.is_job and not (self._may_adopt(live) or intents.is_current(intent, current)):
                         return await self._replace_job(each, resource, intent, current)
                     if fields := immutable_fields(error, intent, current, live.fields_of(self.name)):
                         way_out = "Undo that, give the object a new name, or delete it on the member"
@@ -147,17 +172,22 @@ class Applier:
     async def _converge(self, each: Rendered, resource: Resource, intent: Json, live: Live | None) -> Live:
         ref, current, replicas = each.ref, None, None
         runs = not each.hook and (ref.is_part or ref.is_daemon_set or ref.is_task)
-        # A tenant's Secrets share a field manager, so that a new owner can drop the last owner's keys.
-        manager = ref.namespace if each.secret else self.name
+        manager = self.manager_of(each)
         if live:
+            adopting = self._may_adopt(live)
+            if adopting and live.fields_of(manager) is None:
+                adopter = Adopter(self._client, ref, resource, manager)
+                live = self._objects.learn(
+                    resource, await adopter.take(intent, live.uid, self.is_autoscaled(each))
+                )
             inherited = (each.secret or ref.is_container) and self._inherits(ref, live)
-            if not live.belongs_to(self.name) and not inherited:
-                if each.secret and self._is_shared(ref, live):
+            if not (live.belongs_to(self.name) or inherited or adopting):
+                if each.secret and self.is_shared(ref, live):
                     return live
                 if ref.is_namespace and live.owner:
                     await self._share_namespace(each, live)
                     return live
-                if not await self._is_agents_namespace(ref):
+                if not await self.is_agents_namespace(ref):
                     whose = "another workload's" if live.owner else "not the fleet's"
                     raise Refused("Conflict", f"it already exists on the member, and is {whose}")
             if runs:
@@ -165,11 +195,12 @@ class Applier:
             current = live.decoded()
             if current["metadata"].get("deletionTimestamp"):
                 raise Refused("Terminating", "it is being deleted, and will be made again once it has gone")
-            if ref.is_job and failure_of(current) and not intents.is_current(intent, current):
+            if ref.is_job and failure_of(current) and not (adopting or intents.is_current(intent, current)):
                 # The server would take a higher backoffLimit, but nothing would run again.
                 return await self._replace_job(each, resource, intent, current)
             autoscaled = ref.key in self.member.autoscaled
             keep_replicas = intents.scaled_elsewhere(each.share, current, autoscaled)
+            keep_replicas = keep_replicas or (adopting and self.is_autoscaled(each))
             if intents.is_intact(intent, current, live.fields_of(manager), keep_replicas):
                 return live
             if keep_replicas:
@@ -242,13 +273,13 @@ class Applier:
         except Conflict as error:
             raise Refused("Conflict", f"another workload gives it other values: {error}") from None
 
-    async def _is_agents_namespace(self, ref: Ref) -> bool:
+    async def is_agents_namespace(self, ref: Ref) -> bool:
         """Whether this is a Namespace that the agent made without a manifest, for any workload."""
         return ref.is_namespace and sharing.is_made_by_agent(
             self.member.records, await self._client.get(NAMESPACES, ref.name)
         )
 
-    def _is_shared(self, ref: Ref, live: Live) -> bool:
+    def is_shared(self, ref: Ref, live: Live) -> bool:
         return sharing.is_kept_by(self.member.records, live.owner, ref)
 
     def _inherits(self, ref: Ref, live: Live) -> bool:

@@ -81,6 +81,10 @@ class Delivery:
     async def _apply(self) -> progress.Failure | None:
         """Returns the post hook that is still running, if there is one."""
         applier, rest = self._applier, [each for each in self._rendered if not each.hook]
+        if self._record.spec.adoption:
+            ordinary = {each.ref for each in rest}
+            hooks = (e for e in self._rendered if not (e.ref in ordinary or e.never_runs or e.problem))
+            await applier.adopt_hooks(hooks)
         if (release := self._record.release) and release.awaits("pre"):
             previous = release.previous
             old = [e for e in render(previous.spec, previous.spreads) if not e.hook] if previous else []

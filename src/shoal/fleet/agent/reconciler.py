@@ -6,6 +6,7 @@ from shoal import Context, Requeue, RetryError
 from shoal.fleet import names
 from shoal.fleet.agent import progress
 from shoal.fleet.agent.delivery import Delivery
+from shoal.fleet.agent.inspection import answer
 from shoal.fleet.agent.member import Member
 from shoal.fleet.agent.progress import Refused
 from shoal.fleet.agent.record import accept, refuses
@@ -33,6 +34,10 @@ class AssignmentReconciler:
 
     async def reconcile(self, assignment: Assignment, ctx: Context) -> Requeue | None:
         name, spec = assignment.metadata.name, assignment.spec
+        if spec.inspection:
+            await self._member.informers.until_synced()
+            await answer(self._member, assignment, ctx)
+            return None
         if name != (proper := names.assignment_name(spec.namespace, spec.workload)):
             # Two Assignments for one workload would each have a record, and so an order, of their own.
             await ctx.set_condition("Applied", False, "Misnamed", f"this Assignment must be named {proper}")

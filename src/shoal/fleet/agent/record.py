@@ -65,12 +65,15 @@ def accept(record: Record | None, spec: AssignmentSpec) -> Record:
     if spec == before.spec:
         return before
     running = _running(record)
-    spreads = decide_spreads(spec, running.spreads if running else {})
+    spreads = spreads_for(record, spec)
     rendered = render(spec, spreads)
     release = before.release
     content = content_of(spec)
     id = f"{spec.sequence}-{content[:8]}"
-    if record is None or record.spec.deleted or content != content_of(record.spec):
+    if spec.adoption and spec.adoption.installed and spec.adoption != before.spec.adoption:
+        # The application runs already, so its hooks have run.
+        release = Release(id) if any(each.hook for each in rendered) else None
+    elif record is None or record.spec.deleted or content != content_of(record.spec):
         release = begin(id, rendered, release, running)
     elif release and release.failed and spec.secrets != before.spec.secrets:
         # A wrong password fails a hook, and mending it changes no manifest.
@@ -85,6 +88,16 @@ def accept(record: Record | None, spec: AssignmentSpec) -> Record:
     wanted = {each.ref for each in rendered if not each.problem and not each.never_runs}
     inventory = sorted(wanted.union(before.inventory))
     return Record(WITH_HOOKS if release else FORMAT, spec, inventory, spreads, release, before.left)
+
+
+def spreads_for(record: Record | None, spec: AssignmentSpec) -> dict[str, Spread]:
+    """Pods that are being adopted get no spread constraint, since it would restart them."""
+    running = _running(record)
+    spreads = decide_spreads(spec, running.spreads if running else {})
+    if spec.adoption and not (record and record.spec.adoption == spec.adoption):
+        for part in spreads.keys() & spec.adoption.replicas.keys():
+            spreads[part] = replace(spreads[part], added=False)
+    return spreads
 
 
 def with_left(record: Record, left: Sequence[Left]) -> Record:

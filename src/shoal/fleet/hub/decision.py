@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from shoal.errors import InputError
 from shoal.fleet.assignment import Assignment, Share
-from shoal.fleet.hub import autoscaled_replicas, departures, lastgood, orphans, placing, restores
+from shoal.fleet.hub import adoptions, autoscaled_replicas, departures, lastgood, orphans, placing, restores
 from shoal.fleet.hub.content import Content, Template, content_of, template_of
 from shoal.fleet.hub.departures import is_member
 from shoal.fleet.hub.holding import Holding, holding_of
@@ -62,12 +62,15 @@ class _Deciding:
         self.seen = seen
         self.decision = Decision(seen.memory)
         self.known = _known(seen)
-        self.members = {name: holding for name, holding in self.known.items() if holding.live}
+        self.live = {name: holding for name, holding in self.known.items() if holding.live}
+        self.adopting = adoptions.pending(seen)
+        self.members = adoptions.as_held(seen, self.live, self.adopting)
         self.newest = template_of(seen.workload.spec, seen.revision)
         self.decision.memory = replace(
             seen.memory,
             left=departures.left_behind(seen, self.members),
             full=[each for each in seen.memory.full if each.until > seen.now],
+            adopted=adoptions.delivered(seen),
         )
         if restores.outdates_good(seen, self.known):
             self.decision.memory = replace(self.decision.memory, good=None)
@@ -91,13 +94,13 @@ class _Deciding:
         if self._is_behind(settled):
             self._only_fail_over(parts, unknown)
             return
-        orphans.refuse_partial_takeover(seen, self.members.values())
+        orphans.refuse_partial_takeover(seen, self.live.values())
         divided = [] if goes_everywhere(workload) else parts
         carried = autoscaled_replicas.carried_after(seen.memory.carried, divided, self.members, settled)
         if carried != seen.memory.carried:
             decision.memory = replace(decision.memory, carried=carried)
             settled = self._schedule(workload, held, avoided)
-        decision.unplaced, decision.whole = settled.unplaced, settled.whole
+        decision.settled, decision.unplaced, decision.whole = settled, settled.unplaced, settled.whole
         decision.reasons += settled.reasons
         full = placing.still_full(seen, decision.memory.full, held, settled)
         decision.memory = replace(decision.memory, full=full)
@@ -112,7 +115,7 @@ class _Deciding:
 
     def finish(self) -> Decision:
         seen, decision = self.seen, self.decision
-        decision.members = dict(self.members)
+        decision.members = dict(self.live)
         for name, spec in decision.writes.items():
             status = seen.holdings[name].status if name in seen.holdings else None
             after = holding_of(Assignment(spec, status, metadata=seen.workload.metadata), seen.now)
@@ -145,7 +148,7 @@ class _Deciding:
 
     def _content(self, name: str, holding: Holding) -> Content | None:
         """What a member runs. None if the hub has lost those manifests, and so cannot write its shares."""
-        if holding.ahead and holding.revision == self.newest.revision:
+        if name in self.adopting or (holding.ahead and holding.revision == self.newest.revision):
             return self._given(self.newest, name)
         if holding.revision == holding.spec.revision and not holding.spec.deleted:
             return content_of(holding.spec)
@@ -245,6 +248,10 @@ class _Deciding:
         return running or not any(settled.replicas.values())
 
     def _version_for(self, name: str, step: RolloutStep, settled: Schedule) -> tuple[int, Content] | None:
+        if name in self.adopting:
+            # The member rehearsed these manifests, so it must not take anything over with older ones.
+            self.decision.updated.add(name)
+            return self.newest.revision, self._given(self.newest, name)
         if name in self.members and name not in step.update:
             content = self.contents[name]
             return None if content is None else (0, content)

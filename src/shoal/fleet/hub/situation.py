@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from shoal import Condition
 from shoal.fleet.assignment import AssignmentSpec
 from shoal.fleet.hub.holding import Holding
-from shoal.fleet.scheduling.records import Reason
+from shoal.fleet.scheduling.records import Reason, Schedule
 from shoal.fleet.scheduling.requests import Amounts
 from shoal.fleet.scheduling.sites import Site
 from shoal.fleet.workload import Memory, Workload
@@ -58,3 +58,5 @@ class Decision:
     failovers: dict[str, int] = field(default_factory=dict)
     """By failed cluster, the replicas that start to move now."""
     look_again_at: int | None = None
+    settled: Schedule | None = None
+    """Where the replicas will be once every move has ended. None if the hub places nothing now."""

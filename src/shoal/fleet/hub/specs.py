@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from shoal.fleet import names
 from shoal.fleet.assignment import AssignmentSpec, SecretCopy, Share
+from shoal.fleet.hub.adoptions import carried_to
 from shoal.fleet.hub.content import Content, digest
 from shoal.fleet.hub.holding import Holding
 from shoal.fleet.hub.situation import Situation, Tenancy
@@ -54,6 +55,7 @@ def delivery(
         spread_zones=allotment.spread_zones if allotment else before.spread_zones,
         allow_namespaces=seen.tenancy.namespaces,
         allow_cluster_wide=seen.tenancy.cluster_wide,
+        adoption=carried_to(seen, cluster),
     )
     if holding and spec == before and not holding.ahead:
         return None
