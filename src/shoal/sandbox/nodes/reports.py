@@ -5,9 +5,11 @@ from hashlib import sha256
 from shoal import names
 from shoal.kube.resources import Json
 from shoal.sandbox.nodes.layout import REGION, SIMULATED
+from shoal.sandbox.nodes.troubles import troubled
 
 BEHAVIOUR = "sandbox.shoal.dev/behaviour"
-"""A Pod's annotation: `unready` runs it without ever being ready, and `fail` makes it exit with 1."""
+"""A Pod's annotation: `unready` runs it without ever being ready, `fail` makes it exit with 1, and `crash` and
+`oom` put it in a crash loop."""
 
 _CAPACITY = {"cpu": "8", "memory": "32Gi", "ephemeral-storage": "100Gi", "pods": "110"}
 _HEALTHY = (
@@ -97,6 +99,10 @@ def next_pod_status(pod: Json, host_address: str, address: str, now: str) -> Jso
         return None
     spec, status = pod["spec"], pod["status"]
     behaviour = pod["metadata"].get("annotations", {}).get(BEHAVIOUR)
+    if "deletionTimestamp" not in pod["metadata"]:
+        started = status.get("startTime", now)
+        if trouble := troubled(pod, behaviour, _containers(spec, None, True, started, now), now):
+            return _with_trouble(pod, trouble, host_address, address, now)
     running = status.get("phase") == "Running"
     exit_code = _exit_code(pod, behaviour) if running or "deletionTimestamp" in pod["metadata"] else None
     containers_ready = exit_code is None and behaviour not in ("unready", "fail")
@@ -113,16 +119,40 @@ def next_pod_status(pod: Json, host_address: str, address: str, now: str) -> Jso
     observed = status.get("observedGeneration", generation) == generation
     if running and exit_code is None and observed and all(holds(pod, c) == on for c, on in wanted.items()):
         return None
-    started = status.get("startTime", now)
     return {
         "phase": "Running" if exit_code is None else "Failed" if exit_code else "Succeeded",
-        "observedGeneration": generation,
-        "startTime": started,
+        **_facts(pod, host_address, address, wanted, now),
+        **_containers(spec, exit_code, containers_ready, status.get("startTime", now), now),
+    }
+
+
+def _with_trouble(pod: Json, trouble: Json, host_address: str, address: str, now: str) -> Json | None:
+    if all((pod["status"].get(field) or []) == value for field, value in trouble.items()):
+        return None
+    wanted = {
+        "PodScheduled": True,
+        "PodReadyToStartContainers": True,
+        "Initialized": all(each["ready"] for each in trouble["initContainerStatuses"]),
+        "ContainersReady": False,
+        "Ready": False,
+    }
+    return trouble | _facts(pod, host_address, address, wanted, now)
+
+
+def _facts(pod: Json, host_address: str, address: str, wanted: dict[str, bool], now: str) -> Json:
+    return {
+        "observedGeneration": pod["metadata"].get("generation"),
+        "startTime": pod["status"].get("startTime", now),
         "hostIP": host_address,
         "hostIPs": [{"ip": host_address}],
         "podIP": address,
         "podIPs": [{"ip": address}],
         "conditions": _merged(pod, [{"type": c, "status": str(on)} for c, on in wanted.items()], now),
+    }
+
+
+def _containers(spec: Json, exit_code: int | None, containers_ready: bool, started: str, now: str) -> Json:
+    return {
         "containerStatuses": [
             _container(c, exit_code, containers_ready, started, now) for c in spec["containers"]
         ],
