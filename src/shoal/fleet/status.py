@@ -28,6 +28,7 @@ from shoal.kube.client import Client, Query
 from shoal.kube.errors import Forbidden, NotFound
 from shoal.kube.resources import LEASES, read_meta
 
+NO_HUB = 'no hub controller is running, so nothing here is current. Start "shoal fleet hub"'
 _T = TypeVar("_T")
 _HUB_SILENCE = 60
 """Seconds beyond its Lease's duration, since the Lease is judged by this machine's clock."""
@@ -135,10 +136,8 @@ async def look(hub: Client, namespace: str | None, now: datetime) -> Snapshot:
 def judge(snapshot: Snapshot, *, strict: bool = False) -> Report:
     """With `strict`, a workload that a zone's loss would stop, or leave short, is a fault too."""
     faults = list(snapshot.unreadable)
-    if snapshot.hub_leases is not None and not any(
-        _is_live(each, snapshot.now) for each in snapshot.hub_leases
-    ):
-        faults.append('no hub controller is running, so nothing here is current. Start "shoal fleet hub"')
+    if hub_is_down(snapshot.hub_leases, snapshot.now):
+        faults.append(NO_HUB)
     held: dict[tuple[str, str], dict[str, Holding]] = defaultdict(dict)
     for assignment in snapshot.assignments or ():
         holding = holding_of(assignment, int(snapshot.now.timestamp() * 1000))
@@ -186,6 +185,11 @@ def judge(snapshot: Snapshot, *, strict: bool = False) -> Report:
     )
 
 
+def hub_is_down(leases: Sequence[Lease] | None, now: datetime) -> bool:
+    """False if this user may not see the Leases."""
+    return leases is not None and not any(_is_live(each, now) for each in leases)
+
+
 def _is_live(lease: Lease, now: datetime) -> bool:
     renewed, duration = lease.spec.renew_time, lease.spec.lease_duration_seconds
     return bool(renewed and duration and now.timestamp() - renewed.timestamp() < duration + _HUB_SILENCE)
@@ -220,13 +224,17 @@ def _cluster_faults(report: ClusterReport, cluster: Cluster) -> list[str]:
     return [f"cluster {report.name} is offline{why}"]
 
 
-def _workload(workload: Workload) -> tuple[WorkloadReport, str]:
+def workload_fault(workload: Workload) -> str:
+    """Why it is not Ready; empty if it is."""
     status = workload.status or WorkloadStatus()
     ready = next((each for each in status.conditions if each.type == "Ready"), None)
     if ready is None or status.observed_generation < workload.metadata.generation:
-        fault = "the hub controller has not yet acted on its latest change"
-    else:
-        fault = "" if ready.status == "True" else ready.message or ready.reason or "not ready"
+        return "the hub controller has not yet acted on its latest change"
+    return "" if ready.status == "True" else ready.message or ready.reason or "not ready"
+
+
+def _workload(workload: Workload) -> tuple[WorkloadReport, str]:
+    status, fault = workload.status or WorkloadStatus(), workload_fault(workload)
     report = WorkloadReport(
         namespace=workload.metadata.namespace,
         name=workload.metadata.name,

@@ -80,6 +80,10 @@ class Placed(Struct, omit_defaults=True):
     ready_replicas: int = 0
     updated: bool = False
     """Whether it runs the newest manifests."""
+    reason: str | None = None
+    """Why it is not ready there, in a word. Absent if it is."""
+    message: str | None = None
+    """The member's cause. Only the first ten members that have one show it."""
 
 
 class LastGood(Struct, omit_defaults=True):

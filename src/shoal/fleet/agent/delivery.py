@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from shoal.fleet.agent import progress
 from shoal.fleet.agent.applying import Applier, SecretOf
+from shoal.fleet.agent.explaining import Explainer
 from shoal.fleet.agent.hook_runner import HookRunner
 from shoal.fleet.agent.manifests import Ref
 from shoal.fleet.agent.member import Member
@@ -68,15 +69,28 @@ class Delivery:
             hook = await self._apply()
         except _NotRecorded as carrier:
             raise carrier.args[0] from None
-        readiness = readiness_of(self._member, self._record, self._applier.running)
-        if hook:
-            readiness.append(progress.hook_readiness(hook))
+        readiness = await self._readiness(hook)
         done, postponed = await self._prune(readiness)
         inventory = [ref for ref in self._record.inventory if ref not in done]
         record = with_left(replace(self._record, inventory=inventory), self._applier.deleter.left)
         if record != self._record:
             await self._save(record)
         return progress.status_of(record, readiness, self._applier.failures, postponed)
+
+    async def _readiness(self, hook: progress.Failure | None) -> list[progress.Readiness]:
+        member, running, failures = self._member, self._applier.running, self._applier.failures
+        readiness = readiness_of(member, self._record, running)
+        with member.inquiries.of(self._name) as round:
+            explainer = Explainer(member.nodes, round)
+            for each in readiness:
+                if (each.waiting or not each.divided) and (live := running.get(each.progress.part)):
+                    await explainer.explain(each, live.decoded())
+            if hook:
+                readiness.append(progress.hook_readiness(hook, await explainer.of_hook(hook.ref.key)))
+            for index, failure in enumerate(failures):
+                if failure.reason == "HookRunning" and (causes := await explainer.of_hook(failure.ref.key)):
+                    failures[index] = replace(failure, cause=f"{failure.cause}: {'. '.join(causes)}")
+        return readiness
 
     async def _apply(self) -> progress.Failure | None:
         """Returns the post hook that is still running, if there is one."""

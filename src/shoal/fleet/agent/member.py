@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from shoal.fleet.agent.inquiries import Inquiries
 from shoal.fleet.agent.nodes import NodeCache
 from shoal.fleet.agent.objects import ManagedObjects
 from shoal.fleet.agent.records import Records
@@ -22,8 +23,10 @@ def _target(meta: Meta, raw: Raw, old: str | None) -> str:
 
 
 class Member:
-    def __init__(self, client: Client, start: Callable[[Coroutine[Any, Any, None]], object]) -> None:
-        """`start` runs a watch for as long as this is needed."""
+    def __init__(
+        self, client: Client, start: Callable[[Coroutine[Any, Any, None]], object], grace: float
+    ) -> None:
+        """`start` runs a watch for as long as this is needed. `grace` is how long a healthy pod may take to start."""
         self.client = client
         self.wake: Callable[[str], None] = lambda name: None
         """Called with an Assignment's name when its record or one of its objects changes on the member."""
@@ -31,6 +34,7 @@ class Member:
         self.records = Records(client, self._wake)
         self.objects = ManagedObjects(client, self._wake, start)
         self.nodes = NodeCache(client, self._wake_part)
+        self.inquiries = Inquiries(client, self._wake, grace)
         self.autoscaled: Counter[str] = Counter()
         """The parts that any autoscaler scales, the fleet's or not."""
         self.namespaces: Store[str] = Store(lambda meta, *_: meta.uid, self._namespace_changed)

@@ -1,4 +1,4 @@
-"""A member's nodes and pods, reduced to what the hub needs: zones, room, and pods that no node takes."""
+"""A member's nodes and pods, reduced to what the hub needs: zones, room, and why pods are not ready."""
 
 import logging
 from collections.abc import Callable
@@ -10,6 +10,7 @@ import msgspec
 from shoal import Struct
 from shoal.errors import InputError
 from shoal.fleet import names
+from shoal.fleet.agent.causes import Cause, PodStatus, before_scheduling, on_a_node, steady
 from shoal.fleet.cluster import MAX_POD_RANGES, Room
 from shoal.fleet.scheduling.requests import Amounts, PodSpec, requests_of
 from shoal.fleet.scheduling.room import free_on, summarise
@@ -22,6 +23,8 @@ from shoal.kube.resources import NODES, PODS, Meta
 log = logging.getLogger(__name__)
 
 _PASSING_TAINTS = ("node.kubernetes.io/", "node.cloudprovider.kubernetes.io/")
+_THROUGH_REPLICA_SETS = (("pod-template-hash", "Deployment"), ("rollouts-pod-template-hash", "Rollout"))
+"""The kinds that name their ReplicaSets after themselves and a label of the pods."""
 
 
 class Node(msgspec.Struct, frozen=True, gc=False):
@@ -39,15 +42,13 @@ class Pod(msgspec.Struct, frozen=True, gc=False):
     requests: Amounts
     """Shared with the pods that ask for the same."""
     part: str = ""
-    """The key of the pod's Deployment, StatefulSet or ReplicaSet. Set only while it is unschedulable."""
-    since: datetime | None = None
+    """The key of the pod's Deployment or other controller, or else its own. Set only while it has a `cause`."""
+    cause: Cause | None = None
 
 
 class _Condition(Struct):
     type: str = ""
     status: str = ""
-    reason: str = ""
-    last_transition_time: datetime | None = None
 
 
 class _Status(Struct):
@@ -75,9 +76,15 @@ class _PodSpec(PodSpec):
     node_name: str = ""
 
 
+class _Times(Struct):
+    creation_timestamp: datetime | None = None
+    deletion_timestamp: datetime | None = None
+
+
 class _Pod(Struct):
     spec: _PodSpec
-    status: _Status = msgspec.field(default_factory=_Status)
+    metadata: _Times = msgspec.field(default_factory=_Times)
+    status: PodStatus = msgspec.field(default_factory=PodStatus)
 
 
 def node_of(meta: Meta, raw: Raw, old: Node | None = None) -> Node:
@@ -103,10 +110,15 @@ def pod_of(meta: Meta, raw: Raw, old: Pod | None = None) -> Pod:
         log.warning("ignoring the requests of the pod %s: %s", meta.key, str(error)[:200])
         asked = requests_of(PodSpec())
     requests = _shared(tuple(asked.items()))
-    for condition in () if pod.spec.node_name else pod.status.conditions or ():
-        if (condition.type, condition.status, condition.reason) == ("PodScheduled", "False", "Unschedulable"):
-            return Pod("", requests, _part_of(meta), condition.last_transition_time)
-    return Pod(pod.spec.node_name, requests)
+    node, created = pod.spec.node_name, pod.metadata.creation_timestamp
+    if not node:
+        claims = any("persistentVolumeClaim" in volume for volume in pod.spec.volumes or ())
+        cause = before_scheduling(pod.status, created, claims)
+    else:
+        cause = None if pod.metadata.deletion_timestamp else on_a_node(pod.status, created)
+    if cause is None:
+        return Pod(node, requests)
+    return Pod(node, requests, _part_of(meta), steady(old.cause if old else None, cause))
 
 
 @lru_cache(maxsize=4096)
@@ -116,11 +128,11 @@ def _shared(requests: tuple[tuple[str, int], ...]) -> Amounts:
 
 def _part_of(pod: Meta) -> str:
     owner = pod.controller
-    if owner is None or owner.group != "apps":
-        return ""
-    suffix = "-" + (pod.labels or {}).get("pod-template-hash", "")
-    if owner.kind == "ReplicaSet" and owner.name.endswith(suffix):
-        return f"Deployment/{pod.namespace}/{owner.name.removesuffix(suffix)}"
+    if owner is None:
+        return f"Pod/{pod.key}"
+    for label, kind in _THROUGH_REPLICA_SETS if owner.kind == "ReplicaSet" else ():
+        if owner.name.endswith(suffix := "-" + (pod.labels or {}).get(label, "")):
+            return f"{kind}/{pod.namespace}/{owner.name.removesuffix(suffix)}"
     return f"{owner.kind}/{pod.namespace}/{owner.name}"
 
 
@@ -137,7 +149,11 @@ class NodeCache:
 
     def stuck(self, part: str) -> list[datetime | None]:
         """Since when each of a part's unschedulable pods has been so."""
-        return [pod.since for pod in self.pods.groups.get(part, {}).values()]
+        return [cause.since for cause in self.causes(part).values() if cause.unschedulable]
+
+    def causes(self, part: str) -> dict[str, Cause]:
+        """By `namespace/name`: why each of an object's unready pods is so."""
+        return {key: pod.cause for key, pod in self.pods.groups.get(part, {}).items() if pod.cause}
 
     def places(self) -> tuple[list[str], list[str]]:
         """Regions and zones. A node that is merely down still counts."""
@@ -166,7 +182,8 @@ class NodeCache:
             self._pod_ranges = None
 
     def _pod_changed(self, key: str, old: Pod | None, new: Pod | None) -> None:
-        self.changes += 1
+        if not (old and new and (old.node, old.requests) == (new.node, new.requests)):
+            self.changes += 1
         for pod in (old, new):
             if pod and pod.part:
                 self._wake_part(pod.part)

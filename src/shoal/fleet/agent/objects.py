@@ -140,7 +140,7 @@ class ManagedObjects:
     def owner_of(self, part: str) -> str:
         kind, _, key = part.partition("/")
         for resource, store in self._stores.items():
-            if (resource.group, resource.kind) == ("apps", kind) and key in store.items:
+            if resource.kind == kind and key in store.items:
                 return store.items[key].owner
         return ""
 

@@ -42,6 +42,8 @@ class Readiness(msgspec.Struct):
     divided: bool = True
     """A DaemonSet, Job or hook has no share to report on."""
     failed: bool = False
+    remark: str = ""
+    """A trouble that does not keep it from being ready."""
 
 
 def shares_of(record: Record) -> dict[str, tuple[int, Ref | None]]:
@@ -84,9 +86,7 @@ def part_readiness(
         and min(ready, status.get("availableReplicas", 0)) >= wanted
     ):
         return Readiness(progress)
-    return Readiness(
-        progress, _trouble(status) or ("has pods that no node takes" if stuck else "is rolling out")
-    )
+    return Readiness(progress, _trouble(status) or "is rolling out")
 
 
 def daemon_readiness(key: str, live: Json) -> Readiness:
@@ -107,8 +107,9 @@ def task_readiness(key: str, live: Json) -> Readiness:
     return Readiness(Progress(key), cause and f"failed: {cause}", divided=False, failed=bool(cause))
 
 
-def hook_readiness(hook: Failure) -> Readiness:
-    return Readiness(Progress(hook.ref.key), "is a hook that has not finished", divided=False)
+def hook_readiness(hook: Failure, causes: Sequence[str]) -> Readiness:
+    waiting = ": ".join(filter(None, ["is a hook that has not finished", ". ".join(causes)]))
+    return Readiness(Progress(hook.ref.key), waiting, divided=False)
 
 
 def failure_of(task: Json) -> str:
@@ -116,15 +117,19 @@ def failure_of(task: Json) -> str:
     status = task.get("status") or {}
     if status.get("phase") == "Failed":
         ended = [dig(each, "state", "terminated") or {} for each in status.get("containerStatuses") or ()]
-        codes = [f"exit code {each['exitCode']}" for each in ended if each.get("exitCode")]
+        codes = [
+            f"exit code {each['exitCode']}" + " (OOMKilled)" * (each.get("reason") == "OOMKilled")
+            for each in ended
+            if each.get("exitCode")
+        ]
         return _cause(status) or ", ".join(codes) or "Failed"
-    failed = _true_condition(status, "Failed")
+    failed = true_condition(status, "Failed")
     return (_cause(failed) or "Failed") if failed else ""
 
 
 def has_finished(task: Json) -> bool:
     status = task.get("status") or {}
-    return bool(status.get("phase") == "Succeeded" or _true_condition(status, "Complete") or failure_of(task))
+    return bool(status.get("phase") == "Succeeded" or true_condition(status, "Complete") or failure_of(task))
 
 
 def has_old_pods(live: Json) -> bool:
@@ -136,7 +141,7 @@ def has_old_pods(live: Json) -> bool:
     return bool(live["kind"] == "StatefulSet" and old > 0)
 
 
-def _true_condition(status: Json, type: str) -> Json | None:
+def true_condition(status: Json, type: str) -> Json | None:
     return next(
         (c for c in status.get("conditions") or () if (c["type"], c["status"]) == (type, "True")), None
     )
@@ -148,7 +153,7 @@ def _cause(source: Json) -> str:
 
 def _refused(status: Json, missing: int) -> list[datetime | None]:
     """Pods that a quota or an admission rule keeps from being made are as stuck as those with no node."""
-    if condition := _true_condition(status, "ReplicaFailure"):
+    if condition := true_condition(status, "ReplicaFailure"):
         since = condition.get("lastTransitionTime")
         return [datetime.fromisoformat(since) if since else None] * missing
     return []
@@ -185,7 +190,8 @@ def status_of(
         if lines
     ]
     applied = Condition("Applied", "True", "Removed" if spec.deleted else "Applied", ". ".join(notes))
-    ready = Condition("Ready", "True", "Ready")
+    remarks = [f"{each.progress.part} {each.remark}" for each in readiness if each.remark]
+    ready = Condition("Ready", "True", "Ready", _some(remarks))
     if failures:
         applied = Condition("Applied", "False", failures[0].reason, _some(list(map(str, failures))))
     if spec.deleted:

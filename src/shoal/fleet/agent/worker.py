@@ -53,7 +53,7 @@ class Agent:
 
     async def run(self) -> None:
         async with background_tasks() as tasks:
-            member = Member(self._client, tasks.create_task)
+            member = Member(self._client, tasks.create_task, grace=2 * self._flags.heartbeat_seconds)
             tasks.create_task(self._auth.informer.run())
             while not self._stopping.is_set():
                 await self._serve(member, self._auth.current)

@@ -12,7 +12,9 @@ from shoal.fleet.scheduling.sites import State
 from shoal.fleet.workload import Placed, WorkloadStatus
 from shoal.report.text import printable
 
+OFFLINE = "Offline"
 _MAX_MESSAGE = 1024
+_MOST_MESSAGES = 10
 _SHORT = ("InvalidSpec", "NoCluster", "NoRoom", "Stranded", "Stuck")
 """The reasons that make the Placed condition False. The others are only remarks."""
 
@@ -21,15 +23,7 @@ Fault = tuple[str, str]
 
 def status_of(seen: Situation, decision: Decision, refusal: str = "") -> WorkloadStatus:
     """`refusal` is why the hub could not write an Assignment."""
-    clusters = [
-        Placed(
-            name,
-            sum(map(holding.running, holding.shares)),
-            0 if name in seen.silent else sum(map(holding.ready, holding.shares)),
-            name in decision.updated and holding.answered,
-        )
-        for name, holding in decision.members.items()
-    ]
+    clusters = list(_placed(seen, decision))
     leaving = sum(share.leaving for each in decision.members.values() for share in each.shares.values())
     behind = _behind(seen, decision)
     placed = behind or next(((r.reason, r.message) for r in decision.reasons if r.reason in _SHORT), None)
@@ -51,6 +45,35 @@ def status_of(seen: Situation, decision: Decision, refusal: str = "") -> Workloa
         ],
         memory=decision.memory,
     )
+
+
+def member_fault(holding: Holding) -> Fault:
+    """Why the workload is not ready on one member. If it is, the reason is empty, and the message a remark."""
+    applied, ready = holding.condition("Applied"), holding.condition("Ready")
+    if holding.status.sequence < holding.spec.sequence or not applied or not ready:
+        return "Delivering", ""
+    if applied.status != "True":
+        # The objects that were applied still run, and may have troubles of their own.
+        others = ready.message if ready.status != "True" else ""
+        return _reason(applied, "Rejected"), "; ".join(filter(None, (applied.message, others)))
+    return "" if ready.status == "True" else "NotReady", ready.message
+
+
+def _placed(seen: Situation, decision: Decision) -> Iterator[Placed]:
+    """With each member's cause, since a tenant may not read Assignments."""
+    room = _MOST_MESSAGES
+    for name, holding in decision.members.items():
+        reason, message = member_fault(holding)
+        if message:
+            message, room = printable(message[:_MAX_MESSAGE]) if room > 0 else "", room - 1
+        yield Placed(
+            name,
+            sum(map(holding.running, holding.shares)),
+            0 if name in seen.silent else sum(map(holding.ready, holding.shares)),
+            name in decision.updated and holding.answered,
+            OFFLINE if name in seen.silent else reason or None,
+            message or None,
+        )
 
 
 def _condition(type: str, fault: Fault | None, remark: str = "") -> Condition:
