@@ -11,7 +11,7 @@ from shoal.fleet.workload import Patch
 
 
 class Share(Struct, omit_defaults=True):
-    """This member's part of one Deployment, StatefulSet or ReplicaSet."""
+    """This member's part of one Deployment, StatefulSet, ReplicaSet or divided custom object."""
 
     part: str
     """Such as Deployment/web/shop: kind, namespace and name."""

@@ -8,6 +8,7 @@ import msgspec
 
 from shoal import Struct
 from shoal.errors import InputError
+from shoal.fleet.dividing import check_mark, has_plain_pods, is_marked, path_of, replicas_of
 from shoal.fleet.hooks import is_hook
 from shoal.fleet.scheduling.requests import Amounts, PodSpec, requests_of
 from shoal.fleet.scheduling.selecting import matches
@@ -27,14 +28,14 @@ class Bounds(msgspec.Struct, frozen=True):
 
 
 class Part(msgspec.Struct, frozen=True):
-    """A Deployment, StatefulSet or ReplicaSet."""
+    """A Deployment, StatefulSet or ReplicaSet, or a custom object that is marked to be divided."""
 
     key: str
     replicas: int
     requests: Amounts
     """Of one pod."""
     stateful: bool = False
-    """It is a StatefulSet, or mounts a PersistentVolumeClaim."""
+    """It is a StatefulSet, mounts a PersistentVolumeClaim, or is a custom object unlike a Deployment."""
     bounds: Bounds | None = None
     """The replica bounds of the part's HorizontalPodAutoscaler, if it has one."""
     namespace: str = ""
@@ -93,7 +94,7 @@ def key_of(manifest: Mapping[str, Any], default_namespace: str) -> str:
 
 def is_part(manifest: Mapping[str, Any]) -> bool:
     replicated = manifest.get("kind") in DIVIDED and str(manifest.get("apiVersion")).startswith("apps/")
-    return replicated and not is_hook(manifest)
+    return (replicated or is_marked(manifest)) and not is_hook(manifest)
 
 
 def with_field(manifest: Json, name: str, value: object) -> Json:
@@ -107,11 +108,15 @@ def parts_of(workload: Workload) -> list[Part]:
     """
     bounds = _autoscalers(workload)
     parts: dict[str, Part] = {}
-    for key, manifest in _manifests(workload, "apps", DIVIDED):
+    for manifest in workload.spec.manifests:
+        custom = is_marked(manifest)
+        if not (custom or _is_of(manifest, "apps", DIVIDED)) or is_hook(manifest):
+            continue
+        key = key_of(manifest, workload.metadata.namespace or "default")
         with _reading(key):
             if key in parts:
                 raise InputError("is in the manifests twice")
-            spec = _spec(manifest, _Replicated)
+            spec = _custom(manifest) if custom else _spec(manifest, _Replicated)
             template = spec.template or _Template()
             pod = template.spec or PodSpec()
             requests = requests_of(pod)
@@ -125,7 +130,8 @@ def parts_of(workload: Workload) -> list[Part]:
             key,
             replicas,
             requests,
-            stateful=claims or manifest["kind"] == "StatefulSet",
+            stateful=claims
+            or (not has_plain_pods(manifest) if custom else manifest["kind"] == "StatefulSet"),
             bounds=bounds.get(key),
             namespace=key.split("/")[1],
             labels=(template.metadata and template.metadata.labels) or {},
@@ -180,10 +186,23 @@ def _manifests(
     workload: Workload, group: str, kinds: tuple[str, ...]
 ) -> Iterator[tuple[str, dict[str, Any]]]:
     for manifest in workload.spec.manifests:
-        # Other projects have kinds of the same names, in groups of their own.
-        of_group = str(manifest.get("apiVersion", group)).split("/")[0] == group
-        if manifest.get("kind") in kinds and of_group and not (group == "apps" and is_hook(manifest)):
+        if _is_of(manifest, group, kinds):
             yield key_of(manifest, workload.metadata.namespace or "default"), manifest
+
+
+def _is_of(manifest: Mapping[str, Any], group: str, kinds: tuple[str, ...]) -> bool:
+    # Other projects have kinds of the same names, in groups of their own.
+    return manifest.get("kind") in kinds and str(manifest.get("apiVersion", group)).split("/")[0] == group
+
+
+def _custom(manifest: Mapping[str, Any]) -> _Replicated:
+    check_mark(manifest)
+    try:
+        replicas = msgspec.convert(replicas_of(manifest), Count | None)
+    except msgspec.ValidationError as error:
+        raise InputError(f"{error} - at `{path_of(manifest)[1:]}`") from None
+    template = (manifest.get("spec") or {}).get("template") if has_plain_pods(manifest) else None
+    return _Replicated(replicas, _spec({"spec": {"template": template}}, _Replicated).template)
 
 
 def _spec(manifest: Mapping[str, Any], view: type[_View]) -> _View:

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from shoal.fleet.agent import progress
 from shoal.fleet.agent.applying import Applier, SecretOf
 from shoal.fleet.agent.explaining import Explainer
+from shoal.fleet.agent.health import Health
 from shoal.fleet.agent.hook_runner import HookRunner
 from shoal.fleet.agent.manifests import Ref
 from shoal.fleet.agent.member import Member
@@ -16,7 +17,7 @@ from shoal.fleet.agent.record import Record, with_left
 from shoal.fleet.agent.release import Release
 from shoal.fleet.agent.rendering import render
 from shoal.fleet.agent.repairs import Repairs
-from shoal.fleet.assignment import AssignmentStatus
+from shoal.fleet.assignment import AssignmentStatus, Progress
 from shoal.kube.client import Client
 from shoal.kube.errors import ApiError
 
@@ -28,10 +29,17 @@ def readiness_of(member: Member, record: Record, running: Mapping[str, Live]) ->
             readiness.append(progress.without_object(part, assigned))
         elif live := running.get(part):
             obj, stuck = live.decoded(), member.nodes.stuck(part)
-            readiness.append(progress.part_readiness(part, assigned, obj, live.template_generation, stuck))
+            if live.health:
+                facts = live.health, member.kinds.known(ref), stuck, len(member.nodes.causes(part))
+                found = progress.custom_part_readiness(part, assigned, obj, live.template_generation, *facts)
+            else:
+                found = progress.part_readiness(part, assigned, obj, live.template_generation, stuck)
+            readiness.append(found)
         else:
             readiness.append(progress.part_readiness(part, assigned, None, 0, ()))
     for key, live in running.items():
+        if live.health:
+            continue
         if key.startswith("DaemonSet/"):
             readiness.append(progress.daemon_readiness(key, live.decoded()))
         elif key.startswith(("Job/", "Pod/")):
@@ -81,10 +89,18 @@ class Delivery:
         member, running, failures = self._member, self._applier.running, self._applier.failures
         readiness = readiness_of(member, self._record, running)
         with member.inquiries.of(self._name) as round:
-            explainer = Explainer(member.nodes, round)
+            explainer = Explainer(member, round)
             for each in readiness:
-                if (each.waiting or not each.divided) and (live := running.get(each.progress.part)):
+                live = running.get(each.progress.part)
+                if live and not live.health and (each.waiting or not each.divided):
                     await explainer.explain(each, live.decoded())
+            parts = {each.progress.part: each for each in readiness if each.divided}
+            for ref, live in self._applier.custom.items():
+                part = parts.get(ref.key) if running.get(ref.key) is live else None
+                found = part or progress.Readiness(Progress(ref.key), divided=False)
+                await explainer.judge(found, ref, live.health or Health())
+                if not part and found.waiting:
+                    readiness.append(found)
             if hook:
                 readiness.append(progress.hook_readiness(hook, await explainer.of_hook(hook.ref.key)))
             for index, failure in enumerate(failures):

@@ -5,18 +5,21 @@ from datetime import datetime
 
 from shoal.fleet.agent import inquiries
 from shoal.fleet.agent.causes import NOT_STARTED, Cause
+from shoal.fleet.agent.health import Health
 from shoal.fleet.agent.inquiries import Round
-from shoal.fleet.agent.manifests import dig
-from shoal.fleet.agent.nodes import NodeCache
+from shoal.fleet.agent.manifests import Ref, dig
+from shoal.fleet.agent.member import Member
 from shoal.fleet.agent.progress import Readiness, has_finished, true_condition
 from shoal.kube.resources import Json
 
 _MOST_CAUSES = 2
+_FIRST_WORD = 0.25
+"""The share of the grace period in which a controller is expected to react to a change."""
 
 
 class Explainer:
-    def __init__(self, nodes: NodeCache, round: Round) -> None:
-        self._nodes, self._round = nodes, round
+    def __init__(self, member: Member, round: Round) -> None:
+        self._nodes, self._kinds, self._round = member.nodes, member.kinds, round
 
     async def explain(self, readiness: Readiness, live: Json) -> None:
         """Of a part, DaemonSet, Job or Pod."""
@@ -27,6 +30,20 @@ class Explainer:
             refused = await self._refusal(key, live)
             if causes := [*filter(None, [refused]), *await self.of_pods(key)]:
                 readiness.waiting = f"is not ready: {'. '.join(causes)}"
+
+    async def judge(self, readiness: Readiness, ref: Ref, health: Health) -> None:
+        """Of a custom object, which may be a part that is already waiting for its replicas."""
+        # Flux marks all its objects as reconciling at every interval.
+        trouble = "" if self._round.is_recent(health.rechecked_at) else health.trouble
+        unproven = not (trouble or health.dated or readiness.waiting)
+        if unproven and self._round.is_recent(health.changed_at, _FIRST_WORD):
+            # No status, or one that may be about the spec before, would let a rollout go on at once.
+            has_status = (await self._kinds.read(ref)).has_status
+            trouble = "its controller may not have seen the latest change" if has_status else ""
+        if trouble or readiness.waiting:
+            readiness.failed = health.failed
+            if causes := [*filter(None, [trouble]), *await self.of_pods(ref.key)]:
+                readiness.waiting = f"{'failed' if health.failed else 'is not ready'}: {'. '.join(causes)}"
 
     async def of_hook(self, key: str) -> list[str]:
         if causes := await self.of_pods(key):

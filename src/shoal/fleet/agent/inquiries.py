@@ -6,6 +6,7 @@ while, and then at growing intervals.
 
 import asyncio
 import logging
+import math
 import re
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
@@ -46,7 +47,16 @@ class Round:
 
     def __init__(self, client: Client, grace: float, before: dict[tuple[Look, str], _Question]) -> None:
         self.asked: dict[tuple[Look, str], _Question] = {}
+        self.due = math.inf
+        """When the workload must be looked at again."""
         self._client, self._grace, self._before = client, grace, before
+
+    def is_recent(self, moment: datetime | None, share: float = 1) -> bool:
+        """Whether that share of the grace period has yet to pass since then."""
+        left = self._grace * share - (datetime.now(UTC) - moment).total_seconds() if moment else 0
+        if left > 0:
+            self.due = min(self.due, monotonic() + left)
+        return left > 0
 
     async def ask(self, look: Look, key: str, since: datetime | None = None) -> str | None:
         """None until the trouble has lasted the grace period: from `since`, or else from the first asking."""
@@ -61,6 +71,7 @@ class Round:
                 question.answer = question.answer or ""
             question.due = monotonic() + question.pause
             question.pause = min(question.pause * 2, _LONGEST_PAUSE)
+        self.due = min(self.due, question.due)
         return question.answer
 
 
@@ -77,8 +88,7 @@ class Inquiries:
             timer.cancel()
         round = Round(self._client, self._grace, last or {})
         yield round
-        if round.asked:
-            delay = min(question.due for question in round.asked.values()) - monotonic()
+        if (delay := round.due - monotonic()) < math.inf:
             timer = asyncio.get_running_loop().call_later(delay + 0.01, self._wake, name)
             self._open[name] = round.asked, timer
 

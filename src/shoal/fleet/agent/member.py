@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from shoal.fleet.agent.custom_kinds import CustomKinds
 from shoal.fleet.agent.inquiries import Inquiries
 from shoal.fleet.agent.nodes import NodeCache
 from shoal.fleet.agent.objects import ManagedObjects
@@ -34,6 +35,7 @@ class Member:
         self.records = Records(client, self._wake)
         self.objects = ManagedObjects(client, self._wake, start)
         self.nodes = NodeCache(client, self._wake_part)
+        self.kinds = CustomKinds(client)
         self.inquiries = Inquiries(client, self._wake, grace)
         self.autoscaled: Counter[str] = Counter()
         """The parts that any autoscaler scales, the fleet's or not."""

@@ -4,13 +4,15 @@ import asyncio
 import hashlib
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
+from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
 import msgspec
 
 from shoal import Struct
-from shoal.fleet.agent.manifests import Ref
+from shoal.fleet.agent.health import Health, health_of
+from shoal.fleet.agent.manifests import Ref, dig, is_extension
 from shoal.kube.client import Client, Query
 from shoal.kube.discovery import Discovery
 from shoal.kube.errors import NotFound, UnknownResource
@@ -44,6 +46,8 @@ class Live(msgspec.Struct, frozen=True, gc=False):
     """A hash of its pod template, if it has one."""
     template_generation: int
     """The object has had that template since this generation, or longer."""
+    health: Health | None = None
+    """Only a custom object has this."""
 
     def decoded(self) -> Json:
         obj: Json = msgspec.json.decode(self.raw)
@@ -78,12 +82,16 @@ class _Part(Struct):
 def live_of(resource: Resource, meta: Meta, raw: Raw, old: Live | None) -> Live:
     compact, appliers = split_managed(resource, raw, applied=True)
     head = msgspec.json.decode(compact, type=_Head).metadata
-    template = 0
+    template, health = 0, None
     if resource.group == "apps":
         template = hash((meta.uid, bytes(msgspec.json.decode(compact, type=_Part).spec.template)))
+    elif is_extension(resource.group):
+        obj = msgspec.json.decode(compact)
+        template = hash((meta.uid, msgspec.json.encode(dig(obj, "spec", "template"))))
+        health = health_of(obj, old.health if old and old.uid == meta.uid else None, datetime.now(UTC))
     since = old.template_generation if old and old.template == template else head.generation
     owner = (head.annotations or {}).get(OWNER) or (old.owner if old and old.uid == meta.uid else "")
-    return Live(compact, appliers, meta.uid, owner, template, since)
+    return Live(compact, appliers, meta.uid, owner, template, since, health)
 
 
 async def resource_of(discovery: Discovery, ref: Ref) -> Resource | None:

@@ -6,9 +6,12 @@ from datetime import datetime
 import msgspec
 
 from shoal import Condition
+from shoal.fleet.agent.custom_kinds import CustomKind
+from shoal.fleet.agent.health import Health, observed_generation
 from shoal.fleet.agent.manifests import Ref, dig, ref_of
 from shoal.fleet.agent.record import Record
 from shoal.fleet.assignment import AssignmentStatus, Progress
+from shoal.fleet.dividing import is_marked, replicas_of, value_at
 from shoal.fleet.hooks import is_hook
 from shoal.kube.resources import Json
 
@@ -54,7 +57,8 @@ def shares_of(record: Record) -> dict[str, tuple[int, Ref | None]]:
         share.part: (share.replicas, None) for share in spec.shares if share.part not in hooks
     }
     for manifest in spec.manifests:
-        if (ref := ref_of(manifest, spec.namespace)).is_part and not is_hook(manifest):
+        ref = ref_of(manifest, spec.namespace)
+        if (ref.is_part or (is_marked(manifest) and ref.key in shares)) and not is_hook(manifest):
             shares[ref.key] = shares.get(ref.key, (0, None))[0], ref
     return dict(sorted(shares.items()))
 
@@ -87,6 +91,39 @@ def part_readiness(
     ):
         return Readiness(progress)
     return Readiness(progress, _trouble(status) or "is rolling out")
+
+
+def custom_part_readiness(
+    part: str,
+    assigned: int,
+    live: Json,
+    template_generation: int,
+    health: Health,
+    kind: CustomKind,
+    stuck: Sequence[datetime | None],
+    unready_pods: int,
+) -> Readiness:
+    """The scale subresource counts only the pods that exist, so a Deployment's other counts are used if it has them."""
+
+    def count(path: str, default: int = 0) -> int:
+        return value if isinstance(value := value_at(live, path), int) else default
+
+    wanted = value if isinstance(value := replicas_of(live), int) else assigned
+    scaled = count(kind.scale.status_replicas_path if kind.scale else ".status.replicas")
+    pods, observed = count(".status.replicas", scaled), observed_generation(live.get("status"))
+    if observed is not None and observed < template_generation:
+        old, ready = pods, 0
+    elif kind.counts_ready or count(".status.readyReplicas"):
+        # A blue-green Rollout is healthy while its old pods linger.
+        updated = count(".status.updatedReplicas", 0 if kind.counts_updated else pods)
+        old = 0 if health.affirmed else max(pods - updated, 0)
+        ready = max(count(".status.readyReplicas") - old, 0)
+    else:
+        old, ready = 0, 0 if health.trouble else max(scaled - unready_pods, 0)
+    stuck = [*stuck, *_refused(live.get("status"), wanted - pods)]
+    since = min((each for each in stuck if each), default=None)
+    progress = Progress(part, assigned, wanted, ready, len(stuck), since)
+    return Readiness(progress, "is rolling out" if old or ready < wanted else "")
 
 
 def daemon_readiness(key: str, live: Json) -> Readiness:
@@ -134,6 +171,8 @@ def has_finished(task: Json) -> bool:
 
 def has_old_pods(live: Json) -> bool:
     """Whether pods of an old template remain. Under OnDelete or a partition, they outlast the rollout."""
+    if not live.get("apiVersion", "apps/").startswith("apps/"):
+        return False
     status = live.get("status") or {}
     if live["kind"] == "DaemonSet":
         return bool(status.get("currentNumberScheduled", 0) > status.get("updatedNumberScheduled", 0))
@@ -141,17 +180,17 @@ def has_old_pods(live: Json) -> bool:
     return bool(live["kind"] == "StatefulSet" and old > 0)
 
 
-def true_condition(status: Json, type: str) -> Json | None:
-    return next(
-        (c for c in status.get("conditions") or () if (c["type"], c["status"]) == (type, "True")), None
-    )
+def true_condition(status: object, type: str) -> Json | None:
+    listed = dig(status, "conditions")
+    found = (c for c in listed if dig(c, "type") == type) if isinstance(listed, list) else ()
+    return next((c for c in found if c.get("status") == "True"), None)
 
 
 def _cause(source: Json) -> str:
     return ": ".join(filter(None, (source.get("reason"), source.get("message"))))[: _CAUSE_LENGTH // 2]
 
 
-def _refused(status: Json, missing: int) -> list[datetime | None]:
+def _refused(status: object, missing: int) -> list[datetime | None]:
     """Pods that a quota or an admission rule keeps from being made are as stuck as those with no node."""
     if condition := true_condition(status, "ReplicaFailure"):
         since = condition.get("lastTransitionTime")
