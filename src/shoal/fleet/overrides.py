@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Mapping
 
-from shoal.fleet.parts import DIVIDED, budgets_of, parts_of
+from shoal.fleet.dividing import is_marked, path_of, value_at
+from shoal.fleet.parts import DIVIDED, budgets_of, key_of, parts_of
 from shoal.fleet.scheduling.selecting import matches
 from shoal.fleet.workload import Override, Patch, Workload
 from shoal.report.text import printable
@@ -31,9 +32,13 @@ def ignored_overrides(workload: Workload) -> str:
     parts = parts_of(workload)
     divided = {part.key for part in parts} | {part.bounds.autoscaler for part in parts if part.bounds}
     divided.update(budget.key for budget in budgets_of(workload, parts))
+    custom = filter(is_marked, workload.spec.manifests)
+    paths = {tuple(key_of(each, "").split("/")[::2]): path_of(each) for each in custom}
     for patch in (patch for override in workload.spec.overrides for patch in override.patches):
         spec = patch.patch.get("spec")
         fields = [f for f in _DIVIDED_FIELDS.get(patch.kind, ()) if isinstance(spec, dict) and f in spec]
+        if (path := paths.get((patch.kind, patch.name))) and value_at(patch.patch, path) is not None:
+            fields.append(path.removeprefix(".spec."))
         if fields and any(key.split("/")[::2] == [patch.kind, patch.name] for key in divided):
             return printable(
                 f"an override cannot set {fields[0]} of {patch.kind} {patch.name}, which is divided between "

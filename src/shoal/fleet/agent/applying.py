@@ -20,6 +20,7 @@ from shoal.fleet.agent.rendering import Rendered
 from shoal.fleet.agent.repairs import Repairs
 from shoal.fleet.agent.tenancy import objection, only_names_its_namespace
 from shoal.fleet.assignment import AssignmentSpec, SecretCopy
+from shoal.fleet.dividing import path_of, replicas_of
 from shoal.kube.client import APPLY_PATCH, Client
 from shoal.kube.errors import AlreadyExists, ApiError, Conflict, Invalid, NotFound, UnknownResource
 from shoal.kube.resources import NAMESPACES, Json, Resource, read_meta
@@ -50,6 +51,7 @@ class Applier:
         self.failures: list[Failure] = []
         self.running: dict[str, Live] = {}
         """By key: the parts, DaemonSets, Jobs and Pods."""
+        self.custom: dict[Ref, Live] = {}
         self._seen: set[Identity] = set()
         self.member = member
         self._objects = member.objects
@@ -82,7 +84,15 @@ class Applier:
                 if each.ref.identity(resource) in self._seen:
                     raise Refused("Rejected", "it is in the workload twice")
                 self._seen.add(each.ref.identity(resource))
-                await self._apply(each, resource, await self._find(each, resource, self._objects.find))
+                if each.share and each.ref.is_custom:
+                    await self._check_scale(each)
+                live = await self._apply(each, resource, await self._find(each, resource, self._objects.find))
+                if live and live.health:
+                    self.custom[each.ref] = live
+
+    async def _check_scale(self, each: Rendered) -> None:
+        if why := await self.member.kinds.objection(each.ref, path_of(each.body)):
+            raise Refused("Rejected", why)
 
     async def current(self, each: Rendered) -> Json | None:
         """Reads the object from the server. None if it is missing, or is not this workload's."""
@@ -146,7 +156,7 @@ class Applier:
 
     async def _converge(self, each: Rendered, resource: Resource, intent: Json, live: Live | None) -> Live:
         ref, current, replicas = each.ref, None, None
-        runs = not each.hook and (ref.is_part or ref.is_daemon_set or ref.is_task)
+        runs = not each.hook and (each.share or ref.is_daemon_set or ref.is_task)
         # A tenant's Secrets share a field manager, so that a new owner can drop the last owner's keys.
         manager = ref.namespace if each.secret else self.name
         if live:
@@ -173,7 +183,7 @@ class Applier:
             if intents.is_intact(intent, current, live.fields_of(manager), keep_replicas):
                 return live
             if keep_replicas:
-                replicas = current["spec"]["replicas"]
+                replicas = replicas_of(current)
             elif each.share and autoscaled:
                 replicas = intents.with_surplus(each.share, current)
         rotation = self._repairs.is_rotation(ref, each.secret)

@@ -9,6 +9,7 @@ from shoal.fleet.agent.manifests import Ref, dig
 from shoal.fleet.agent.progress import Refused, has_finished
 from shoal.fleet.agent.record import Left
 from shoal.fleet.agent.survey import take_survey
+from shoal.fleet.dividing import has_plain_pods, is_marked
 from shoal.kube.client import Client
 from shoal.kube.errors import NotFound, ServerError
 from shoal.kube.resources import Json, Resource
@@ -36,7 +37,8 @@ class Deleter:
         metadata, uid = current["metadata"], current["metadata"]["uid"]
         if metadata.get("deletionTimestamp"):
             return True
-        if keep_data and ref.is_custom and metadata.get("finalizers"):
+        replicas_moved = is_marked(current) and has_plain_pods(current)
+        if keep_data and ref.is_custom and metadata.get("finalizers") and not replicas_moved:
             # It may stand for a bucket, database or topic that the workload's next cluster is using.
             self.leave(ref, uid, "its finalizers might delete stored data")
             return False

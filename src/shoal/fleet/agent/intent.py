@@ -6,6 +6,7 @@ from shoal.fleet.agent.manifests import dig
 from shoal.fleet.agent.objects import DIGEST, MANAGED, OWNER, SHARE
 from shoal.fleet.agent.rendering import Rendered
 from shoal.fleet.assignment import Share
+from shoal.fleet.dividing import replicas_of, with_replicas
 from shoal.kube.drift import digest, still_managed
 from shoal.kube.resources import Json
 
@@ -36,12 +37,12 @@ def scaled_elsewhere(share: Share | None, live: Json, has_autoscaler: bool) -> b
     if share.max is None:
         return has_autoscaler and share.replicas > 0
     # Scaling to 0 by hand switches an autoscaler off, and is drift like any other edit.
-    return share.min == 0 or (share.replicas > 0 and dig(live, "spec", "replicas") != 0)
+    return share.min == 0 or (share.replicas > 0 and replicas_of(live) != 0)
 
 
 def with_surplus(share: Share, live: Json) -> int | None:
     """A new share, plus what the member's own autoscaler had added to the old one."""
-    before, running = dig(live, "metadata", "annotations", SHARE), dig(live, "spec", "replicas")
+    before, running = dig(live, "metadata", "annotations", SHARE), replicas_of(live) or 0
     if share.max is not None or not share.replicas or not (isinstance(before, str) and before.isdecimal()):
         return None
     return share.replicas + running - int(before) if running > int(before) > 0 else None
@@ -53,7 +54,7 @@ def is_current(intent: Json, live: Json) -> bool:
 
 def is_intact(intent: Json, live: Json, fields: Json | None, keep_replicas: bool) -> bool:
     if keep_replicas and isinstance(intent.get("spec"), dict):
-        intent = intent | {"spec": {key: v for key, v in intent["spec"].items() if key != "replicas"}}
+        intent = with_replicas(intent, None)
     return fields is not None and is_current(intent, live) and still_managed(intent, fields, live)
 
 
@@ -65,6 +66,6 @@ def request_for(intent: Json, live: Json | None, replicas: int | None) -> bytes:
         guard = {"uid": live["metadata"]["uid"]}
         if replicas is not None and isinstance(intent.get("spec"), dict):
             # If omitted, replicas would fall back to 1. The version makes sure that the count is not stale.
-            intent = intent | {"spec": intent["spec"] | {"replicas": replicas}}
+            intent = with_replicas(intent, replicas)
             guard["resourceVersion"] = live["metadata"]["resourceVersion"]
     return msgspec.json.encode(intent | {"metadata": intent["metadata"] | guard})

@@ -11,6 +11,7 @@ import msgspec
 from shoal.fleet import names
 from shoal.fleet.agent.manifests import Ref, copied, dig, merged, ref_of
 from shoal.fleet.assignment import AssignmentSpec, SecretCopy, Share
+from shoal.fleet.dividing import is_marked, with_replicas
 from shoal.fleet.hooks import Hook, hook_of
 from shoal.kube.drift import digest
 from shoal.kube.json_values import without_nulls
@@ -72,6 +73,11 @@ def render(spec: AssignmentSpec, spreads: Mapping[str, Spread]) -> list[Rendered
         ref, inner = each.ref, each.body.get("spec")
         if ref.is_part and not each.hook:
             each.share = shares.get(ref.key, Share(ref.key, 0))
+        elif ref.key in shares and not each.hook and is_marked(each.body):
+            # With no share, the hub is one that divides no custom kind, and the object stays as written.
+            each.share = shares[ref.key]
+            each.body = with_replicas(each.body, each.share.replicas)
+            continue
         if each.problem or not isinstance(inner, dict):
             continue
         if ref.is_stateful_set:

@@ -6,6 +6,7 @@ import msgspec
 from msgspec.structs import replace
 
 from shoal.errors import InputError
+from shoal.fleet.dividing import with_replicas
 from shoal.fleet.hub.content import Template, digest
 from shoal.fleet.hub.holding import Holding
 from shoal.fleet.parts import key_of, parts_of, with_field
@@ -55,7 +56,7 @@ def blend(workload: Workload, good: Template) -> Workload:
         if before and key in counts:
             manifest = with_field(manifest, "template", (before.get("spec") or {}).get("template"))
         manifests.append(manifest)
-    manifests += [with_field(old.pop(key), "replicas", count) for key, count in counts.items() if key in old]
+    manifests += [with_replicas(old.pop(key), count) for key, count in counts.items() if key in old]
     whole = with_only(workload, [*manifests, *old.values()])
     try:
         parts_of(whole)

@@ -10,8 +10,10 @@ import msgspec
 
 from shoal.errors import InputError
 from shoal.fleet import names
+from shoal.fleet.dividing import with_replicas
 from shoal.fleet.hooks import hook_of
 from shoal.fleet.packaging.identity import Identity, Scopes, manifests_of, secrets_of
+from shoal.fleet.packaging.marking import with_marks
 from shoal.fleet.packaging.package import APPLIED, Package, first_replicas, leader_of
 from shoal.fleet.parts import key_of
 from shoal.kube.resources import Json
@@ -31,6 +33,7 @@ class _Applied(msgspec.Struct, omit_defaults=True):
 
 def merged(package: Package, live: Json | None, now: str, *, prune: bool) -> Json:
     """The Workload to write, given the one on the hub."""
+    package = with_marks(package, live)
     wanted, spec = package.workload["metadata"], package.workload["spec"]
     result = copy.deepcopy(live or package.workload)
     metadata, old = result["metadata"], (live or {}).get("spec", {})
@@ -112,8 +115,7 @@ def _manifests(package: Package, live: Json | None, prune: bool) -> list[Json]:
             f"Set replicas in the manifest of {scopes.identity(offered, namespace)}"
         )
     if was and before and before != leader and before in result.keys() - given.keys():
-        scaled = {"replicas": live["spec"]["replicas"]} if "replicas" in live["spec"] else {}
-        result[before] = was | {"spec": (was.get("spec") or {}) | scaled}
+        result[before] = with_replicas(was, live["spec"]["replicas"]) if "replicas" in live["spec"] else was
     if leader not in result or result[leader] is leader_of(result.values()):
         return list(result.values())
     return [result[key] for key in sorted(result, key=lambda key: key != leader)]

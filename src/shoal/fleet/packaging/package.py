@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from shoal.errors import InputError
 from shoal.fleet import names
+from shoal.fleet.dividing import marked, replicas_of
 from shoal.fleet.hooks import hook_of, is_hook, never_runs
 from shoal.fleet.names import is_reserved
 from shoal.fleet.packaging.checks import check_object_name, check_workload, checked_secret
@@ -101,10 +102,8 @@ def leader_of(manifests: Iterable[Json]) -> Json | None:
 
 def first_replicas(manifests: Sequence[Json]) -> int | None:
     """What the leader's manifest asks for, if it says."""
-    match leader_of(manifests):
-        case {"spec": {"replicas": int(replicas)}}:
-            return replicas
-    return None
+    replicas = replicas_of(leader_of(manifests) or {})
+    return replicas if isinstance(replicas, int) else None
 
 
 def _portable(found: Sequence[Found], note: Callable[[str], None]) -> list[Found]:
@@ -126,6 +125,9 @@ def _wrap(found: Sequence[Found], choices: Choices, fallback: str) -> Package:
     stated = sorted({each.namespace for each in found} - {""})
     if not choices.namespace and len(stated) > 1:
         raise InputError(f"the manifests name the namespaces {stated[0]!r} and {stated[1]!r}: choose with -n")
+    objects = [each.obj for each in found]
+    if choices.replicas is not None and leader_of(objects) is None:
+        found = [replace(each, obj=marked(each.obj, objects)) for each in found]
     leader = leader_of(each.obj for each in found)
     if leader is None and choices.replicas is not None:
         raise InputError("--replicas has nothing to scale: there is no Deployment, StatefulSet or ReplicaSet")

@@ -6,8 +6,9 @@ from msgspec.structs import replace
 
 from shoal.fleet.agent.manifests import merged
 from shoal.fleet.assignment import Share
+from shoal.fleet.dividing import with_replicas
 from shoal.fleet.overrides import patches_for
-from shoal.fleet.parts import has_claims, is_part, key_of, parts_of, with_field
+from shoal.fleet.parts import has_claims, is_part, key_of, parts_of
 from shoal.fleet.scheduling.autoscaling import really_held, total_of
 from shoal.fleet.scheduling.division import Pool
 from shoal.fleet.scheduling.reasons import left_with_data, obstacles
@@ -65,7 +66,7 @@ def _as_written(workload: Workload, site: Site) -> Workload:
     manifests = []
     for manifest in spec.manifests:
         if manifest is first and spec.replicas is not None:
-            manifest = with_field(manifest, "replicas", spec.replicas)
+            manifest = with_replicas(manifest, spec.replicas)
         for patch in patches:
             if key_of(manifest, namespace).split("/")[::2] == [patch.kind, patch.name]:
                 manifest = merged(manifest, patch.patch)
