@@ -6,6 +6,8 @@ from msgspec.structs import replace
 
 from shoal.fleet.agent import progress
 from shoal.fleet.agent.applying import Applier, SecretOf
+from shoal.fleet.agent.explaining import Explainer
+from shoal.fleet.agent.health import Health
 from shoal.fleet.agent.hook_runner import HookRunner
 from shoal.fleet.agent.manifests import Ref
 from shoal.fleet.agent.member import Member
@@ -15,7 +17,7 @@ from shoal.fleet.agent.record import Record, with_left
 from shoal.fleet.agent.release import Release
 from shoal.fleet.agent.rendering import render
 from shoal.fleet.agent.repairs import Repairs
-from shoal.fleet.assignment import AssignmentStatus
+from shoal.fleet.assignment import AssignmentStatus, Progress
 from shoal.kube.client import Client
 from shoal.kube.errors import ApiError
 
@@ -27,10 +29,17 @@ def readiness_of(member: Member, record: Record, running: Mapping[str, Live]) ->
             readiness.append(progress.without_object(part, assigned))
         elif live := running.get(part):
             obj, stuck = live.decoded(), member.nodes.stuck(part)
-            readiness.append(progress.part_readiness(part, assigned, obj, live.template_generation, stuck))
+            if live.health:
+                facts = live.health, member.kinds.known(ref), stuck, len(member.nodes.causes(part))
+                found = progress.custom_part_readiness(part, assigned, obj, live.template_generation, *facts)
+            else:
+                found = progress.part_readiness(part, assigned, obj, live.template_generation, stuck)
+            readiness.append(found)
         else:
             readiness.append(progress.part_readiness(part, assigned, None, 0, ()))
     for key, live in running.items():
+        if live.health:
+            continue
         if key.startswith("DaemonSet/"):
             readiness.append(progress.daemon_readiness(key, live.decoded()))
         elif key.startswith(("Job/", "Pod/")):
@@ -68,15 +77,36 @@ class Delivery:
             hook = await self._apply()
         except _NotRecorded as carrier:
             raise carrier.args[0] from None
-        readiness = readiness_of(self._member, self._record, self._applier.running)
-        if hook:
-            readiness.append(progress.hook_readiness(hook))
+        readiness = await self._readiness(hook)
         done, postponed = await self._prune(readiness)
         inventory = [ref for ref in self._record.inventory if ref not in done]
         record = with_left(replace(self._record, inventory=inventory), self._applier.deleter.left)
         if record != self._record:
             await self._save(record)
         return progress.status_of(record, readiness, self._applier.failures, postponed)
+
+    async def _readiness(self, hook: progress.Failure | None) -> list[progress.Readiness]:
+        member, running, failures = self._member, self._applier.running, self._applier.failures
+        readiness = readiness_of(member, self._record, running)
+        with member.inquiries.of(self._name) as round:
+            explainer = Explainer(member, round)
+            for each in readiness:
+                live = running.get(each.progress.part)
+                if live and not live.health and (each.waiting or not each.divided):
+                    await explainer.explain(each, live.decoded())
+            parts = {each.progress.part: each for each in readiness if each.divided}
+            for ref, live in self._applier.custom.items():
+                part = parts.get(ref.key) if running.get(ref.key) is live else None
+                found = part or progress.Readiness(Progress(ref.key), divided=False)
+                await explainer.judge(found, ref, live.health or Health())
+                if not part and found.waiting:
+                    readiness.append(found)
+            if hook:
+                readiness.append(progress.hook_readiness(hook, await explainer.of_hook(hook.ref.key)))
+            for index, failure in enumerate(failures):
+                if failure.reason == "HookRunning" and (causes := await explainer.of_hook(failure.ref.key)):
+                    failures[index] = replace(failure, cause=f"{failure.cause}: {'. '.join(causes)}")
+        return readiness
 
     async def _apply(self) -> progress.Failure | None:
         """Returns the post hook that is still running, if there is one."""
