@@ -500,6 +500,11 @@ spec:
                     description: Of what the revision delivers.
                     type: string
                     default: ""
+                  recorded:
+                    description: Stands for what was last stored as a WorkloadRevision.
+                      Empty if nothing was.
+                    type: string
+                    default: ""
                   good:
                     description: The last spec that became ready.
                     type: object
@@ -601,6 +606,132 @@ spec:
                           type: integer
                         replicas:
                           type: integer
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: workloadrevisions.shoal.dev
+  annotations:
+    shoal.dev/generated: "true"
+spec:
+  group: shoal.dev
+  scope: Namespaced
+  names:
+    kind: WorkloadRevision
+    plural: workloadrevisions
+    singular: workloadrevision
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    additionalPrinterColumns:
+    - name: Changed
+      type: date
+      jsonPath: .spec.changedAt
+    - name: Cause
+      type: string
+      jsonPath: .spec.cause
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        description: What a Workload delivered at one time. The hub writes it.
+        type: object
+        required:
+        - spec
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            type: object
+            required:
+            - changedAt
+            properties:
+              changedAt:
+                description: When the Workload was last changed to this.
+                type: string
+                format: date-time
+              cause:
+                description: The Workload's annotation kubernetes.io/change-cause.
+                type: string
+                default: ""
+              manifests:
+                type: array
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+              overrides:
+                type: array
+                items:
+                  description: Patches for the clusters that are named, if any are,
+                    and that match the selector.
+                  type: object
+                  required:
+                  - patches
+                  properties:
+                    patches:
+                      type: array
+                      items:
+                        description: A change to the manifests of one kind and name.
+                        type: object
+                        required:
+                        - kind
+                        - name
+                        - patch
+                        properties:
+                          kind:
+                            type: string
+                          name:
+                            type: string
+                          patch:
+                            description: A merge patch. Lists whose items all have
+                              a name, such as containers, are merged by name.
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                    clusters:
+                      type: array
+                      items:
+                        type: string
+                    clusterSelector:
+                      description: A label selector. An empty one matches every Cluster.
+                      type: object
+                      properties:
+                        matchLabels:
+                          type: object
+                          additionalProperties:
+                            type: string
+                        matchExpressions:
+                          type: array
+                          items:
+                            type: object
+                            required:
+                            - key
+                            - operator
+                            properties:
+                              key:
+                                type: string
+                              operator:
+                                type: string
+                                enum:
+                                - DoesNotExist
+                                - Exists
+                                - In
+                                - NotIn
+                              values:
+                                type: array
+                                items:
+                                  type: string
+                      default: {}
+              secrets:
+                description: Only their names.
+                type: array
+                items:
+                  type: string
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition

@@ -10,6 +10,7 @@ API_VERSION = "shoal.dev/v1alpha1"
 CLUSTERS = Resource("shoal.dev", "v1alpha1", "clusters", "Cluster", namespaced=False)
 WORKLOADS = Resource("shoal.dev", "v1alpha1", "workloads", "Workload", namespaced=True)
 ASSIGNMENTS = Resource("shoal.dev", "v1alpha1", "assignments", "Assignment", namespaced=True)
+REVISIONS = Resource("shoal.dev", "v1alpha1", "workloadrevisions", "WorkloadRevision", namespaced=True)
 
 HUB_NAMESPACE = "shoal-fleet"
 """On the hub: the hub controller's service account and Leases."""
@@ -38,6 +39,8 @@ CONFIRM = "fleet.shoal.dev/confirm"
 """On a Workload: a new value tells a restored hub that the spec is right as it stands."""
 KEEP = "fleet.shoal.dev/keep-on-delete"
 """On a Workload: "true" leaves its objects on the members when it is deleted."""
+PAUSED = "fleet.shoal.dev/paused"
+"""On a Workload: "true" keeps a change from reaching any more members."""
 FINALIZER = "fleet.shoal.dev/workloads"
 """On a Workload: the hub controller's."""
 ORPHAN = "orphan"

@@ -130,6 +130,8 @@ class Memory(Struct, omit_defaults=True):
     """When that generation was written, or that confirmation."""
     digest: str = ""
     """Of what the revision delivers."""
+    recorded: str = ""
+    """Stands for what was last stored as a WorkloadRevision. Empty if nothing was."""
     good: LastGood | None = None
     trial: str = ""
     """The zone where the revision has arrived and is not ready."""

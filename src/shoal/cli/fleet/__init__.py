@@ -2,7 +2,7 @@
 
 import typer
 
-from shoal.cli.fleet import agent, apply, dns, hub, maintenance, members, plan, status
+from shoal.cli.fleet import agent, apply, dns, hub, maintenance, members, plan, rollout, status
 
 app = typer.Typer(
     help="Place workloads over clusters and zones, and survive losing one.", no_args_is_help=True
@@ -13,6 +13,7 @@ app.command()(members.leave)
 app.command()(apply.apply)
 app.command()(apply.delete)
 app.command()(status.status)
+app.add_typer(rollout.app, name="rollout")
 app.command()(maintenance.cordon)
 app.command()(maintenance.uncordon)
 app.command()(maintenance.drain)

@@ -2,6 +2,7 @@
 
 from shoal.fleet.assignment import Assignment
 from shoal.fleet.cluster import Cluster
+from shoal.fleet.revision import WorkloadRevision
 from shoal.fleet.services.kinds import EndpointChunk, Export, FleetService, Observation
 from shoal.fleet.workload import Workload
 from shoal.kube.json_values import to_plain
@@ -10,5 +11,14 @@ from shoal.manifests.crds import crd_of
 
 
 def definitions() -> list[Json]:
-    kinds = (Cluster, Workload, Assignment, Export, EndpointChunk, Observation, FleetService)
+    kinds = (
+        Cluster,
+        Workload,
+        WorkloadRevision,
+        Assignment,
+        Export,
+        EndpointChunk,
+        Observation,
+        FleetService,
+    )
     return [to_plain(crd_of(kind)) for kind in kinds]

@@ -17,7 +17,16 @@ from shoal.manifests.takeover import is_unclaimed
 from shoal.report.words import some
 
 MANAGER = "shoal-fleet"
-KINDS = (names.CLUSTERS, names.WORKLOADS, names.ASSIGNMENTS, EXPORTS, CHUNKS, OBSERVATIONS, FLEET_SERVICES)
+KINDS = (
+    names.CLUSTERS,
+    names.WORKLOADS,
+    names.REVISIONS,
+    names.ASSIGNMENTS,
+    EXPORTS,
+    CHUNKS,
+    OBSERVATIONS,
+    FLEET_SERVICES,
+)
 _PATIENCE = 60.0
 
 

@@ -20,6 +20,7 @@ def for_hub() -> list[Json]:
         _rule("shoal.dev", "clusters/status workloads/status", "patch"),
         _rule("shoal.dev", "clusters/finalizers workloads/finalizers", "update"),
         _rule("shoal.dev", "assignments", f"{_READ} {_WRITE}"),
+        _rule("shoal.dev", "workloadrevisions", "get list create update delete"),
         _rule("shoal.dev", "exports endpointchunks observations", _READ),
         _rule("coordination.k8s.io", "leases", _READ),
         # To take the place of a hub controller that ran in another namespace.
@@ -34,6 +35,7 @@ def for_hub() -> list[Json]:
     tenant = [
         _rule("shoal.dev", "workloads", f"{_READ} {_WRITE}"),
         _rule("shoal.dev", "workloads/scale", "get update patch"),
+        _rule("shoal.dev", "workloadrevisions", _READ),
         # A Workload can deliver any Secret of its namespace, so its author can read them in any case.
         _rule("", "secrets", f"{_READ} {_WRITE}"),
     ]

@@ -20,11 +20,13 @@ def record(template: Template) -> LastGood:
     return LastGood(template.revision, digest(template.manifests), "", overrides, template.secrets)
 
 
-def recover(good: LastGood | None, newest: Template, holdings: Iterable[Holding]) -> Template | None:
+def recover(
+    good: LastGood | None, newest: Template, holdings: Iterable[Holding], archived: list[Json] | None = None
+) -> Template | None:
     """The last good revision. None if that is the newest one, or its manifests cannot be found."""
     if good is None or good.revision == newest.revision:
         return None
-    kept = msgspec.json.decode(good.manifests or "[]")
+    kept = archived or msgspec.json.decode(good.manifests or "[]")
     for manifests in (kept, newest.manifests, *(holding.spec.manifests for holding in holdings)):
         if digest(manifests) == good.digest:
             overrides = msgspec.json.decode(good.overrides, type=list[Override])

@@ -32,7 +32,13 @@ class RolloutStep:
 
 
 def next_step(
-    targets: Sequence[RolloutTarget], revision: int, trial: str, trial_lost_at: int, now: int
+    targets: Sequence[RolloutTarget],
+    revision: int,
+    trial: str,
+    trial_lost_at: int,
+    now: int,
+    *,
+    paused: bool = False,
 ) -> RolloutStep:
     reachable = [each for each in targets if each.reachable]
     stale = [each for each in reachable if each.staying and not each.updated]
@@ -53,5 +59,5 @@ def next_step(
         begun = {each.zone for each in tried} & {each.zone for each in stale}
         zones = {min(begun) if begun and first.healthy else first.zone}
         trial, trial_lost_at = "", 0
-    update = frozenset(each.cluster for each in stale if each.zone in zones)
+    update = frozenset(each.cluster for each in stale if each.zone in zones and not paused)
     return RolloutStep(update, len(update) < len(stale), trial, trial_lost_at)

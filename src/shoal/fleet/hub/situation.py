@@ -4,12 +4,14 @@ from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
 
 from shoal import Condition
+from shoal.fleet import names
 from shoal.fleet.assignment import AssignmentSpec
 from shoal.fleet.hub.holding import Holding
 from shoal.fleet.scheduling.records import Reason
 from shoal.fleet.scheduling.requests import Amounts
 from shoal.fleet.scheduling.sites import Site
 from shoal.fleet.workload import Memory, Workload
+from shoal.kube.resources import Json
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,12 @@ class Situation:
     """The versions of the Secrets in its namespace that exist."""
     pending_after: int = 30_000
     """How long a replica may be unschedulable before it moves."""
+    archived: list[Json] | None = None
+    """The last good manifests, if they had to be read from the history."""
+
+    @property
+    def paused(self) -> bool:
+        return self.workload.metadata.annotations.get(names.PAUSED) == "true"
 
 
 @dataclass

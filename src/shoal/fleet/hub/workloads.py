@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import msgspec
@@ -10,7 +10,7 @@ import msgspec
 from shoal import Context, Object, ObjectMeta, Requeue, RetryError, resource
 from shoal.fleet import names
 from shoal.fleet.assignment import Assignment, AssignmentSpec
-from shoal.fleet.hub import history, secrets
+from shoal.fleet.hub import history, revisions, secrets
 from shoal.fleet.hub.decision import decide, deletion
 from shoal.fleet.hub.holding import SKEW, holding_of
 from shoal.fleet.hub.orphans import is_kept
@@ -63,12 +63,17 @@ class WorkloadReconciler:
         if self._must_wait(workload, assignments):
             return None
         seen = await self._situation(workload, ctx, assignments, changed_at)
+        if revisions.lacks_good(seen):
+            seen = replace(seen, archived=await revisions.good_manifests(seen, ctx))
         decision = decide(seen)
         # Claim before any await, so that the next workload does not count on the same room.
         claims = [view.ledger.claim(*claim, time.monotonic()) for claim in decision.claims]
         written: set[str] = set()
         refusals: dict[str, ApiError] = {}
         try:
+            if revisions.is_due(seen, decision):
+                recorded = await revisions.keep(seen, decision, ctx)
+                decision.memory = msgspec.structs.replace(decision.memory, recorded=recorded)
             if decision.writes and assignments and decision.memory != history.memory_of(workload):
                 # Store the memory first: the writes may overwrite the Assignments that it was derived from.
                 await _store(workload, ctx, status_of(seen, decision), only=("revision", "memory"))
@@ -96,6 +101,7 @@ class WorkloadReconciler:
         return None if due is None else Requeue(after=min((due - seen.now) / 1000, 3600))
 
     async def finalize(self, workload: Workload, ctx: Context) -> Requeue | None:
+        await revisions.remove(workload, ctx)
         if await is_kept(workload, ctx.client):
             return None
         assignments = await _assignments(workload, ctx)
@@ -143,8 +149,8 @@ class WorkloadReconciler:
         namespace = await ctx.get(Namespace, home)
         if namespace is None:
             raise RetryError(f"its namespace {home} is not in sight yet")
-        revisions = (each.spec.revision for each in assignments.values())
-        issued = max((revision for revision in revisions if revision <= now + SKEW), default=0)
+        given = (each.spec.revision for each in assignments.values())
+        issued = max((revision for revision in given if revision <= now + SKEW), default=0)
         revision, memory = history.stamp(workload, changed_at, issued)
         wanted = {*workload.spec.secrets, *(memory.good.secrets if memory.good else ())}
         view.secrets.follow(_key(workload), {f"{home}/{name}" for name in wanted})

@@ -1,0 +1,1 @@
+"""What `shoal fleet rollout` does: it follows a change, lists the earlier ones, and goes back."""
