@@ -71,7 +71,9 @@ class _Deciding:
         )
         if restores.outdates_good(seen, self.known):
             self.decision.memory = replace(self.decision.memory, good=None)
-        self.good = lastgood.recover(self.decision.memory.good, self.newest, seen.holdings.values())
+        self.good = lastgood.recover(
+            self.decision.memory.good, self.newest, seen.holdings.values(), seen.archived
+        )
         self.contents = {name: self._content(name, holding) for name, holding in self.members.items()}
         self.decision.updated = {n for n, has in self.contents.items() if has == self._given(self.newest, n)}
 
@@ -219,7 +221,9 @@ class _Deciding:
             )
             for name, holding in self.members.items()
         ]
-        step = next_step(targets, seen.revision, memory.trial, memory.trial_lost_at, seen.now)
+        step = next_step(
+            targets, seen.revision, memory.trial, memory.trial_lost_at, seen.now, paused=seen.paused
+        )
         proved = any(
             each.updated and each.healthy and each.reachable and self._runs_some(each.cluster, settled)
             for each in targets
@@ -252,7 +256,8 @@ class _Deciding:
         moved = not self.decision.reasons and not self.members.keys() & (
             settled.clusters.keys() | self.seen.silent | self.decision.updated
         )
-        template = self.good if self.good and name not in step.update and not moved else self.newest
+        waits = name not in step.update and (self.seen.paused or not moved)
+        template = self.good if self.good and waits else self.newest
         content = self._given(template, name)
         if content == self._given(self.newest, name):
             self.decision.updated.add(name)

@@ -93,6 +93,8 @@ def _unapplied(seen: Situation, decision: Decision, refusal: str) -> Iterator[Fa
             yield _reason(applied, "Rejected"), f"{name}: {applied.message}"
     if stale := [name for name in heard if name not in decision.updated]:
         memory = decision.memory
+        if seen.paused:
+            yield "Paused", f"the rollout is paused, and the change has yet to reach {listed(stale)}"
         if memory.trial:
             what = "was lost before it became ready" if memory.trial_lost_at else "is not ready"
             yield (
