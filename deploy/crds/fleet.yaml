@@ -407,6 +407,42 @@ spec:
                                 items:
                                   type: string
                       default: {}
+              adoptions:
+                description: '`shoal fleet apply --adopt` writes these, and removes
+                  them once the members have acted.'
+                type: array
+                items:
+                  description: What one member ran before the fleet did, as `shoal
+                    fleet apply --adopt` found it.
+                  type: object
+                  required:
+                  - cluster
+                  - id
+                  - uids
+                  properties:
+                    cluster:
+                      type: string
+                    id:
+                      description: The hub acts on each ID once.
+                      type: string
+                    uids:
+                      description: The objects that may be taken over. Any other of
+                        the same name is a conflict.
+                      type: array
+                      items:
+                        type: string
+                    replicas:
+                      description: By part. They become the member's shares.
+                      type: object
+                      additionalProperties:
+                        type: integer
+                        minimum: 0
+                        maximum: 1000000
+                    installed:
+                      description: The application runs there, so no Helm hook is
+                        due.
+                      type: boolean
+                      default: false
             default:
               placement:
                 clusterSelector: {}
@@ -449,6 +485,14 @@ spec:
                       description: Whether it runs the newest manifests.
                       type: boolean
                       default: false
+                    reason:
+                      description: Why it is not ready there, in a word. Absent if
+                        it is.
+                      type: string
+                    message:
+                      description: The member's cause. Only the first ten members
+                        that have one show it.
+                      type: string
               conditions:
                 type: array
                 items:
@@ -606,6 +650,11 @@ spec:
                           type: integer
                         replicas:
                           type: integer
+                  adopted:
+                    description: The IDs of the spec's adoptions that have been delivered.
+                    type: array
+                    items:
+                      type: string
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -829,8 +878,8 @@ spec:
               shares:
                 type: array
                 items:
-                  description: This member's part of one Deployment, StatefulSet or
-                    ReplicaSet.
+                  description: This member's part of one Deployment, StatefulSet,
+                    ReplicaSet or divided custom object.
                   type: object
                   required:
                   - part
@@ -899,6 +948,44 @@ spec:
               allowClusterWide:
                 type: boolean
                 default: false
+              adoption:
+                description: What one member ran before the fleet did, as `shoal fleet
+                  apply --adopt` found it.
+                type: object
+                required:
+                - cluster
+                - id
+                - uids
+                properties:
+                  cluster:
+                    type: string
+                  id:
+                    description: The hub acts on each ID once.
+                    type: string
+                  uids:
+                    description: The objects that may be taken over. Any other of
+                      the same name is a conflict.
+                    type: array
+                    items:
+                      type: string
+                  replicas:
+                    description: By part. They become the member's shares.
+                    type: object
+                    additionalProperties:
+                      type: integer
+                      minimum: 0
+                      maximum: 1000000
+                  installed:
+                    description: The application runs there, so no Helm hook is due.
+                    type: boolean
+                    default: false
+              inspection:
+                description: This is a question from `shoal fleet apply --adopt`,
+                  under a name of its own. Nothing is applied.
+                type: string
+                enum:
+                - compare
+                - find
           status:
             description: The agent writes this, and only when it changes.
             type: object
@@ -977,6 +1064,75 @@ spec:
                 x-kubernetes-list-type: map
                 x-kubernetes-list-map-keys:
                 - type
+              findings:
+                description: The answer to an inspection.
+                type: array
+                items:
+                  description: What an inspection found of one manifest.
+                  type: object
+                  required:
+                  - key
+                  properties:
+                    key:
+                      type: string
+                    state:
+                      type: string
+                      enum:
+                      - foreign
+                      - missing
+                      - own
+                      - shared
+                      default: missing
+                    uid:
+                      type: string
+                      default: ""
+                    hook:
+                      type: boolean
+                      default: false
+                    numbers:
+                      description: The fields of its spec that the hub divides.
+                      type: object
+                      additionalProperties:
+                        type: integer
+                    tools:
+                      description: What deployed it, such as Helm.
+                      type: array
+                      items:
+                        type: string
+                    problem:
+                      description: Why the workload cannot have it.
+                      type: string
+                      default: ""
+                    restarts:
+                      type: boolean
+                      default: false
+                    changes:
+                      type: array
+                      items:
+                        description: One field. The values are JSON, cut short, and
+                          empty if it is absent. A Secret's are masked.
+                        type: object
+                        required:
+                        - path
+                        properties:
+                          path:
+                            type: string
+                          before:
+                            type: string
+                            default: ""
+                          after:
+                            type: string
+                            default: ""
+                    unlisted:
+                      description: How many more changes there are.
+                      type: integer
+                      default: 0
+                    staying:
+                      description: Fields that the manifest lacks, and that their
+                        managers keep.
+                      type: array
+                      items:
+                        type: string
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition

@@ -67,12 +67,16 @@ def parse_documents(data: bytes, name: str) -> list[object]:
         raise DocumentError(json_error or _describe(error, text, name)) from None
 
 
-def dump_documents(documents: list[object]) -> str:
-    """YAML that `parse_documents` and kubectl read back as the same values."""
+def dump_documents(documents: list[object], *, blocks: bool = False) -> str:
+    """YAML that `parse_documents` and kubectl read back as the same values.
+
+    With `blocks`, text of several lines is written line by line, which suits a diff.
+    """
 
     class Dumper(yaml.SafeDumper):
         def represent_text(self, text: str) -> yaml.ScalarNode:
-            return self.represent_scalar(_TAG + "str", text, None if _plain(text) is text else '"')
+            style = "|" if blocks and "\n" in text else None if _plain(text) is text else '"'
+            return self.represent_scalar(_TAG + "str", text, style)
 
     Dumper.add_representer(str, Dumper.represent_text)
     return yaml.dump_all(documents, Dumper=Dumper, sort_keys=False, allow_unicode=True)

@@ -2,7 +2,19 @@
 
 import typer
 
-from shoal.cli.fleet import agent, apply, describe, dns, hub, maintenance, members, plan, rollout, status
+from shoal.cli.fleet import (
+    agent,
+    apply,
+    describe,
+    diff,
+    dns,
+    hub,
+    maintenance,
+    members,
+    plan,
+    rollout,
+    status,
+)
 
 app = typer.Typer(
     help="Place workloads over clusters and zones, and survive losing one.", no_args_is_help=True
@@ -11,6 +23,7 @@ app.command()(members.init)
 app.command()(members.join)
 app.command()(members.leave)
 app.command()(apply.apply)
+app.command()(diff.diff)
 app.command()(apply.delete)
 app.command()(status.status)
 app.command()(describe.describe)

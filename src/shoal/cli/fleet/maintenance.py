@@ -9,6 +9,8 @@ from shoal.cli.fleet.members import ClusterName
 from shoal.errors import InputError, ShoalError
 from shoal.report.words import some
 
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Print what would move, and change nothing.")]
+
 
 def cordon(
     name: ClusterName, kubeconfig: options.Kubeconfig = None, context: options.KubeContext = None
@@ -36,6 +38,7 @@ def drain(
     wait: Annotated[
         str | None, typer.Option(metavar="DURATION", help="Wait this long for it to be empty, or exit 1.")
     ] = None,
+    dry_run: DryRun = False,
     kubeconfig: options.Kubeconfig = None,
     context: options.KubeContext = None,
 ) -> None:
@@ -49,7 +52,13 @@ def drain(
     from shoal.report.text import printable
 
     seconds = None if wait is None else options.duration("--wait", wait)
-    _declare(name, {"cordoned": True, "drain": True}, kubeconfig, context)
+    spec = {"cordoned": True, "drain": True}
+    if dry_run:
+        if wait is not None:
+            raise InputError("--dry-run moves nothing, so there is nothing to --wait for. Give one")
+        _preview(name, spec, kubeconfig, context)
+        return
+    _declare(name, spec, kubeconfig, context)
     typer.echo(f'{name} is draining. "shoal fleet uncordon {name}" ends that.')
 
     if seconds is None:
@@ -131,10 +140,14 @@ def hold(
 def failover(
     name: ClusterName,
     undo: Annotated[bool, typer.Option("--undo", help="Go by its heartbeat again.")] = False,
+    dry_run: DryRun = False,
     kubeconfig: options.Kubeconfig = None,
     context: options.KubeContext = None,
 ) -> None:
     """Treat a cluster as failed, whatever its heartbeat or its hold says."""
+    if dry_run:
+        _preview(name, {"forceFailover": not undo}, kubeconfig, context)
+        return
     _declare(name, {"forceFailover": not undo}, kubeconfig, context)
     if undo:
         typer.echo(f"{name} is judged by its heartbeat again. Replicas move back only with rebalance.")
@@ -143,6 +156,28 @@ def failover(
             f"{name} counts as failed. Its workloads move, except stateful ones that have not opted in."
         )
         typer.echo(f'"shoal fleet failover {name} --undo" ends that.')
+
+
+def _preview(name: str, spec: dict[str, Any], kubeconfig: str | None, context: str | None) -> None:
+    from shoal.fleet.admin.maintenance import member_named
+    from shoal.fleet.preview.forecast import Forecast
+    from shoal.fleet.preview.placement import after_change, moves, placement_text
+    from shoal.kube.client import Client
+    from shoal.kube.config.kubeconfig import load_config
+    from shoal.report.text import printable
+    from shoal.report.words import count
+
+    async def forecast(hub: Client) -> list[Forecast]:
+        return await after_change(hub, await member_named(hub, name), spec)
+
+    forecasts = options.with_client(load_config(kubeconfig, context), forecast)
+    for each in forecasts:
+        if moves(each) or each.remarks:
+            typer.echo(placement_text(each))
+    kept = [each.seen.workload.metadata for each in forecasts if name in each.then]
+    keeps = some([f"{meta.namespace}/{meta.name}" for meta in kept], 8) or "nothing"
+    moving = count(sum(map(moves, forecasts)), "workload")
+    typer.echo(printable(f"{moving} would move, and {name} would have {keeps}. Nothing was changed."))
 
 
 def _declare(name: str, spec: dict[str, Any], kubeconfig: str | None, context: str | None) -> dict[str, Any]:

@@ -28,13 +28,18 @@ class Departure:
 
 async def declare(hub: Client, name: str, spec: Json) -> Json:
     """Sets fields of a Cluster's spec, and returns the Cluster."""
+    await member_named(hub, name)
+    return await hub.patch(names.CLUSTERS, name, {"spec": spec})
+
+
+async def member_named(hub: Client, name: str) -> Json:
     await require_hub(hub)
     cluster = await find(hub, names.CLUSTERS, check_cluster_name(name))
     if cluster is None:
         raise await _unknown(hub, name)
     if has_left(cluster):
         raise InputError(f'{name} has left the fleet. "shoal fleet join {name}" brings it back')
-    return await hub.patch(names.CLUSTERS, name, {"spec": spec})
+    return cluster
 
 
 async def workloads_on(hub: Client, name: str) -> list[str]:
@@ -42,7 +47,8 @@ async def workloads_on(hub: Client, name: str) -> list[str]:
     return sorted(
         f"{each['spec']['namespace']}/{each['spec']['workload']}"
         for each in await hub.list(names.ASSIGNMENTS, names.member_namespace(name))
-        if not (each["spec"].get("deleted") and each.get("status", {}).get("deleted"))
+        if not each["spec"].get("inspection")
+        and not (each["spec"].get("deleted") and each.get("status", {}).get("deleted"))
     )
 
 

@@ -8,6 +8,7 @@ from shoal.fleet.agent.manifests import Ref
 from shoal.fleet.agent.objects import MANAGED, OWNER, field_manager
 from shoal.fleet.agent.progress import Refused
 from shoal.fleet.agent.sharing import is_secret
+from shoal.fleet.dividing import path_of, value_at, with_replicas
 from shoal.kube.client import APPLY_PATCH, JSON, MERGE_PATCH, Client
 from shoal.kube.errors import Invalid
 from shoal.kube.resources import Json, Resource
@@ -43,7 +44,7 @@ class Adopter:
             "metadata": intent["metadata"] | {"resourceVersion": live["metadata"]["resourceVersion"]}
         }
         if keep_replicas:
-            request["spec"] = intent["spec"] | {"replicas": live["spec"].get("replicas")}
+            request = with_replicas(request, value_at(live, path_of(intent)))
         try:
             applied = await self._dry_run("patch", msgspec.json.encode(request), "&force=true", APPLY_PATCH)
             if not foreign:

@@ -21,7 +21,7 @@ from shoal.fleet.agent.rendering import Rendered
 from shoal.fleet.agent.repairs import Repairs
 from shoal.fleet.agent.tenancy import objection, only_names_its_namespace
 from shoal.fleet.assignment import AssignmentSpec, SecretCopy
-from shoal.fleet.dividing import path_of, replicas_of
+from shoal.fleet.dividing import path_of, value_at
 from shoal.kube.client import APPLY_PATCH, Client
 from shoal.kube.errors import AlreadyExists, ApiError, Conflict, Invalid, NotFound, UnknownResource
 from shoal.kube.resources import NAMESPACES, Json, Resource, read_meta
@@ -214,7 +214,7 @@ class Applier:
             if intents.is_intact(intent, current, live.fields_of(manager), keep_replicas):
                 return live
             if keep_replicas:
-                replicas = replicas_of(current)
+                replicas = value_at(current, path_of(intent))
             elif each.share and autoscaled:
                 replicas = intents.with_surplus(each.share, current)
         rotation = self._repairs.is_rotation(ref, each.secret)

@@ -21,6 +21,7 @@ from shoal.fleet.agent.records import Unreadable
 from shoal.fleet.agent.rendering import Rendered, render
 from shoal.fleet.agent.repairs import Repairs
 from shoal.fleet.assignment import Assignment, AssignmentSpec, Finding, SecretCopy
+from shoal.fleet.dividing import path_of, value_at
 from shoal.fleet.overrides import divided_fields
 from shoal.kube.errors import Conflict, NotFound, UnknownResource
 from shoal.kube.resources import SECRETS, Json
@@ -113,6 +114,8 @@ async def _examine(applier: Applier, each: Rendered, finding: Finding, secret_of
 
 
 def _numbers(each: Rendered, current: Json) -> dict[str, int]:
-    fields = ("replicas",) if each.share else () if each.ref.is_custom else divided_fields(each.ref.kind)
-    values = {field: dig(current, "spec", field) for field in fields if not each.hook}
+    fields = () if each.ref.is_custom or each.hook else divided_fields(each.ref.kind)
+    values = {field: dig(current, "spec", field) for field in fields}
+    if each.share:
+        values["replicas"] = value_at(current, path_of(each.body))
     return {field: value for field, value in values.items() if isinstance(value, int)}

@@ -58,7 +58,7 @@ def divide(ref: Ref, live: Json, applied: Json, manager: str) -> Managers:
     if is_secret(ref):
         # The fleet delivers only a Secret's type and data, so the files say nothing of the rest.
         surplus = {name: inner for name, inner in surplus.items() if name == "f:data"}
-    marks = ({"f:metadata": {f"f:{field}": {f"f:{key}": {}}}} for field, key in _MARKS)
+    marks: list[Json] = [{"f:metadata": {f"f:{field}": {f"f:{key}": {}}}} for field, key in _MARKS]
     staying = [each.get("fieldsV1") or {} for each in others]
     if dig(live, "spec", "template", "metadata", "annotations", _RESTARTED):
         # Argo CD, or a `kubectl replace` of an export, makes a deployer its manager.

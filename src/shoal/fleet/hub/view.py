@@ -190,12 +190,19 @@ class FleetView:
 
     def _site(self, cluster: Cluster) -> Site:
         self.bad_reports.pop(cluster.metadata.name, None)
-        try:
-            return site_of(cluster)
-        except InputError as error:
-            self.bad_reports[cluster.metadata.name] = str(error)
-            status = replace(cluster.status or ClusterStatus(), room=[])
-            return site_of(replace(cluster, spec=replace(cluster.spec, elastic=[]), status=status))
+        site, trouble = readable_site(cluster)
+        if trouble:
+            self.bad_reports[cluster.metadata.name] = trouble
+        return site
+
+
+def readable_site(cluster: Cluster) -> tuple[Site, str]:
+    """A cluster whose room cannot be read has none. The text then says why."""
+    try:
+        return site_of(cluster), ""
+    except InputError as error:
+        status = replace(cluster.status or ClusterStatus(), room=[])
+        return site_of(replace(cluster, spec=replace(cluster.spec, elastic=[]), status=status)), str(error)
 
 
 def _placement_inputs(site: Site) -> tuple[object, ...]:

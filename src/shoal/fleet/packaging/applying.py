@@ -14,9 +14,10 @@ from shoal.fleet.agent.manifests import dig
 from shoal.fleet.hooks import is_hook, never_runs
 from shoal.fleet.packaging.checks import check_workload
 from shoal.fleet.packaging.identity import Scopes, manifests_of
-from shoal.fleet.packaging.merging import absent, merged
+from shoal.fleet.packaging.merging import absent, adopted_totals, merged
 from shoal.fleet.packaging.ownership import Key, check_sharing, name_for
 from shoal.fleet.packaging.package import Package, leader_of
+from shoal.fleet.packaging.totals import described
 from shoal.fleet.packaging.warnings import remarks_on
 from shoal.kube.builtin import built_in
 from shoal.kube.client import Client
@@ -36,29 +37,44 @@ class Change:
     namespace: str
     name: str
     action: str
-    """created, configured, unchanged or pruned."""
+    """created, configured, unchanged, pruned or adopted."""
+
+
+@dataclass(frozen=True)
+class Prepared:
+    package: Package
+    live: Json | None
+    """The hub's Workload."""
+    wanted: Json
+    """What would replace it."""
+
+
+async def prepare(
+    hub: Client, packages: Sequence[Package], note: Callable[[str], None], *, prune: bool = False
+) -> list[Prepared]:
+    """Checks every package against the hub, and writes nothing."""
+    await require_hub(hub)
+    before = await _neighbours(hub, packages)
+    prepared = []
+    for package in (_renamed(each, name_for(each, before)) for each in packages):
+        live = await find(hub, names.WORKLOADS, package.name, package.namespace)
+        prepared.append(Prepared(package, live, next_of(package, live, prune)))
+    after = {(each.package.namespace, each.package.name): each.wanted for each in prepared}
+    for key in after:
+        for line in check_sharing(key, before, before | after):
+            note(line)
+    return prepared
 
 
 async def apply(
     hub: Client,
-    packages: Sequence[Package],
+    prepared: Sequence[Prepared],
     report: Callable[[Change], None],
     note: Callable[[str], None],
     *,
     prune: bool = False,
 ) -> None:
-    """Every package is checked against the hub before any is written."""
-    await require_hub(hub)
-    before = await _neighbours(hub, packages)
-    packages = [_renamed(package, name_for(package, before)) for package in packages]
-    after = dict(before)
-    for package in packages:
-        live = await find(hub, names.WORKLOADS, package.name, package.namespace)
-        after[package.namespace, package.name] = _next(package, live, prune)
-    for package in packages:
-        for line in check_sharing((package.namespace, package.name), before, after):
-            note(line)
-    for package in packages:
+    for package in (each.package for each in prepared):
         if (tenant := await _tenant(hub, package.namespace, report)) is not None:
             for line in _trespasses(package, tenant):
                 note(line)
@@ -69,8 +85,16 @@ async def apply(
         report(_change(live, written))
         for gone in absent(package, live) if prune else ():
             report(Change(gone.kind, gone.namespace, gone.name, "pruned"))
-        for line in (*remarks_on(written, package.manifests), *_surprises(package, live, written)):
+        for line in (*remarks_on(written, package.manifests), *surprises(package, live, written)):
             note(line)
+
+
+def secret_after(stored: Json | None, given: Json) -> Json:
+    """The hub's Secret once `given` is applied, which removes only keys that no other manager has."""
+    entries = stored["metadata"].get("managedFields", ()) if stored else ()
+    theirs = {k[2:] for e in entries if e["manager"] != _MANAGER for k in dig(e, "fieldsV1", "f:data") or ()}
+    kept = {key: value for key, value in (dig(stored, "data") or {}).items() if key in theirs}
+    return given | {"data": kept | given["data"]}
 
 
 async def _neighbours(hub: Client, packages: Sequence[Package]) -> dict[Key, Json]:
@@ -100,7 +124,7 @@ def _renamed(package: Package, name: str) -> Package:
     return replace(package, workload=package.workload | {"metadata": metadata})
 
 
-def _next(package: Package, live: Json | None, prune: bool) -> Json:
+def next_of(package: Package, live: Json | None, prune: bool = False) -> Json:
     if live and live["metadata"].get("deletionTimestamp"):
         raise InputError(f"Workload {package.name} is being deleted. Apply it again once it is gone")
     if not prune and dig(live, "status", "memory", "lost") and (stale := absent(package, live)):
@@ -127,7 +151,7 @@ async def _write(hub: Client, package: Package, prune: bool) -> tuple[Json | Non
     while True:
         live = await find(hub, names.WORKLOADS, package.name, package.namespace)
         # Replace rather than patch, since in a patch a null inside a manifest would delete the field.
-        wanted = _next(package, live, prune)
+        wanted = next_of(package, live, prune)
         try:
             return live, await (hub.replace(wanted) if live else hub.create(wanted))
         except Conflict:
@@ -174,10 +198,18 @@ def _trespasses(package: Package, tenant: Json) -> Iterator[str]:
         )
 
 
-def _surprises(package: Package, live: Json | None, written: Json) -> Iterator[str]:
+def surprises(package: Package, live: Json | None, written: Json) -> Iterator[str]:
     asked, replicas = package.workload["spec"].get("replicas"), written["spec"].get("replicas")
     leads = package.replicas is not None or leader_of(package.manifests) == leader_of(manifests_of(written))
-    if leads and asked is not None and replicas not in (asked, None):
+    if totals := list(described(adopted_totals(written))):
+        yield f"{package.name} has the totals that it was adopted with, until the files change them: {some(totals, 3)}"
+    if package.adoptions:
+        if replicas not in (asked, None):
+            yield (
+                f"{package.name} has {count(replicas, 'replica')} in all. If the files' {asked} changes, "
+                "the new number is the total"
+            )
+    elif leads and asked is not None and replicas not in (asked, None):
         yield (
             f"{package.name} stays at {replicas} replicas, since the number given here has not changed. "
             f'"kubectl scale workload/{package.name} -n {package.namespace} --replicas {asked}" changes it'

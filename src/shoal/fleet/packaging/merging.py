@@ -15,6 +15,7 @@ from shoal.fleet.hooks import hook_of
 from shoal.fleet.packaging.identity import Identity, Scopes, manifests_of, secrets_of
 from shoal.fleet.packaging.marking import with_marks
 from shoal.fleet.packaging.package import APPLIED, Package, first_replicas, leader_of
+from shoal.fleet.packaging.totals import Totals, with_totals
 from shoal.fleet.parts import key_of
 from shoal.kube.resources import Json
 
@@ -29,6 +30,7 @@ class _Applied(msgspec.Struct, omit_defaults=True):
     placement: list[str] = []
     labels: list[str] = []
     annotations: list[str] = []
+    totals: Totals = {}
 
 
 def merged(package: Package, live: Json | None, now: str, *, prune: bool) -> Json:
@@ -46,8 +48,9 @@ def merged(package: Package, live: Json | None, now: str, *, prune: bool) -> Jso
         record.labels = sorted(wanted.get("labels", ()))
         record.annotations = sorted(wanted.get("annotations", ()))
 
-    manifests = _manifests(package, live, prune)
+    manifests, record.totals = with_totals(_manifests(package, live, prune), package, last.totals)
     replicas, record.replicas = _replicas(package, manifests, old if live else None, last.replicas)
+    replicas = package.totals.get(_leader(manifests, package.namespace) or "", {}).get("replicas", replicas)
     pruned = last.secrets if prune else ()
     # A Workload manifest replaces the overrides if it has some, or had some at the last apply.
     restated = package.declared is not None and (last.overrides or record.overrides)
@@ -57,6 +60,7 @@ def merged(package: Package, live: Json | None, now: str, *, prune: bool) -> Jso
         "secrets": sorted({*given, *(name for name in secrets_of(live) if name not in pruned)}),
         "manifests": manifests,
         "overrides": (spec if restated else old).get("overrides"),
+        "adoptions": msgspec.to_builtins(list(package.adoptions)),
     }
     result["spec"] = {key: value for key, value in new.items() if value not in (None, {}, [])}
     for key in ("labels", "annotations"):
@@ -85,6 +89,10 @@ def absent(package: Package, workload: Json | None) -> list[Identity]:
         *(identity for identity in scopes.objects(workload) if identity not in given),
         *(Identity("Secret", package.namespace, name) for name in sorted(secrets)),
     ]
+
+
+def adopted_totals(workload: Json) -> Totals:
+    return _last(workload["metadata"]).totals
 
 
 def _manifests(package: Package, live: Json | None, prune: bool) -> list[Json]:

@@ -18,7 +18,7 @@ from shoal.report.words import some
 
 Key = tuple[str, str]
 """A Workload's namespace and name."""
-_RUN_PODS = (*DIVIDED, "DaemonSet", "Job", "CronJob", "Pod")
+RUN_PODS = (*DIVIDED, "DaemonSet", "Job", "CronJob", "Pod")
 
 
 def name_for(package: Package, workloads: dict[Key, Json]) -> str:
@@ -28,7 +28,7 @@ def name_for(package: Package, workloads: dict[Key, Json]) -> str:
     near = {name: each for (namespace, name), each in workloads.items() if namespace == package.namespace}
     scopes = _scopes([package.workload, *near.values()])
     given = scopes.objects(package.workload)
-    running = {key for key, each in given.items() if key.kind in _RUN_PODS and not is_hook(each)}
+    running = {key for key, each in given.items() if key.kind in RUN_PODS and not is_hook(each)}
     # Match by what runs pods, so that a new application cannot join another by a ConfigMap's name.
     telling = running or {key for key in given if key.kind != "Namespace"} or given.keys()
     holders = sorted(name for name, each in near.items() if telling & scopes.objects(each).keys())

@@ -1,7 +1,7 @@
 """Wraps manifests in a Workload, and keeps Secrets out of it. It needs no cluster."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from shoal.errors import InputError
@@ -15,6 +15,7 @@ from shoal.fleet.packaging.files import Found, objects_in
 from shoal.fleet.packaging.generated import made_by_cluster
 from shoal.fleet.packaging.identity import Identity, Scopes, manifests_of
 from shoal.fleet.parts import is_part
+from shoal.fleet.workload import Adoption
 from shoal.kube.resources import Json
 from shoal.names import LABEL_PREFIX, check_name
 from shoal.report.words import some
@@ -49,6 +50,9 @@ class Package:
     """Whether the user chose its name."""
     implied: Sequence[Json] = ()
     """Manifests that a Workload does not need. They only update one that it already has."""
+    adoptions: Sequence[Adoption] = ()
+    totals: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
+    """By object and field: what an adoption found over all members."""
 
     @property
     def manifests(self) -> list[Json]:

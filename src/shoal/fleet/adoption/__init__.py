@@ -1,0 +1,1 @@
+"""`shoal fleet apply --adopt`: asks the members what they run, and makes that a Workload."""
