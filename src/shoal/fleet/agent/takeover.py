@@ -116,8 +116,8 @@ def foreign_fields(managers: Managers) -> list[str]:
         for each in managers.others
         if not each.get("subresource") and each["manager"] not in _CONTROL_PLANE
     )
-    extra = _without(theirs, managers.own["fieldsV1"])
-    return list(_paths("", {k: v for k, v in extra.items() if k not in ("f:metadata", "f:status")}))
+    content = {name: inner for name, inner in theirs.items() if name not in ("f:metadata", "f:status")}
+    return list(_paths("", content, managers.own["fieldsV1"]))
 
 
 def _is_deployer(entry: Json, wanted: Json) -> bool:
@@ -160,13 +160,19 @@ def _differing(fields: Json, one: Any, other: Any) -> Json:
     }
 
 
-def _paths(path: str, fields: Json) -> Iterator[str]:
+def _paths(path: str, fields: Json, own: Json) -> Iterator[str]:
+    """Of the `fields` that `own` lacks. A list's item stands for all that is in it."""
     for name, inner in fields.items():
+        if name == ".":
+            continue
         step = f".{name[2:]}"
         if not name.startswith("f:"):
             key = msgspec.json.decode(name[2:])
             step = f"[{next(iter(key.values())) if isinstance(key, dict) else key}]"
-        yield from _paths(path + step, inner) if inner else [(path + step).lstrip(".")]
+        if name in own or (name.startswith("f:") and inner.keys() - {"."}):
+            yield from _paths(path + step, inner, own.get(name, {}))
+        else:
+            yield (path + step).lstrip(".")
 
 
 def _content(obj: Json) -> Json:
