@@ -43,7 +43,14 @@ def is_observed(install):
             seen = len(prometheus.query("shoal_buckets_owned == 256 or shoal_mesh_settled == 1")) == 4
             return seen and not prometheus.query('ALERTS{alertname=~"Shoal.*"}')
 
+        def roll_out(data, reason):
+            settings = manifest("ConfigMap", "halted", data=data)
+            install.fleet("apply", "-f", "-", "-n", "shop", documents=[settings])
+            eventually(lambda: ready_reason(install, "halted") == reason, PATIENCE)
+
         eventually(is_calm, PATIENCE)
+        roll_out({"key": "good"}, "Ready")
+        roll_out({"not a key": "bad"}, "Rejected")
         flood = throttled_client(install)
         install.fleet("apply", "-f", "-", "-n", "shop", "-l", "planet=mars", documents=[deployment("lost")])
         for name in ("shoal-mesh-agent-2", "shoal-fleet-agent-0"):
@@ -66,7 +73,14 @@ def is_observed(install):
         summaries = {}
         eventually(all_seen, PATIENCE, interval=2)
     assert "The agent of self sends no heartbeat." in summaries["ShoalClusterSilent"]
+    assert "The Workload shop/lost is not Ready." in summaries["ShoalWorkloadNotReady"]
+    assert any("shop/halted has halted in zone-" in each for each in summaries["ShoalRolloutHalted"])
     assert not re.search(r"<no value>|error|  ", str(summaries))
+
+
+def ready_reason(install, name):
+    conditions = install.api.get("workloads", name, "shop").get("status", {}).get("conditions", ())
+    return next((each["reason"] for each in conditions if each["type"] == "Ready"), None)
 
 
 def has_data(prometheus, query):

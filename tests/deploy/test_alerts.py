@@ -11,13 +11,13 @@ from tests.prometheus import Prometheus
 from tests.waiting import eventually
 
 
-def alerts(directory, series, **values):
+def alerts(directory, series, least=1, **values):
     """`series` are names, labels and values. They are recorded in the alerts' group, and so before those run."""
     (rule,) = rendered({"monitoring": {"alerts": {"enabled": True, **values}}})
     group = rule["spec"]["groups"][0]
     group["rules"][:0] = [{"record": name, "labels": labels, "expr": str(n)} for name, labels, n in series]
     with Prometheus(directory, [], yaml.safe_dump({"groups": [group]})) as prometheus:
-        return eventually(lambda: prometheus.api("alerts")["alerts"], 120)
+        return eventually(lambda: len(found := prometheus.api("alerts")["alerts"]) >= least and found, 120)
 
 
 @pytest.mark.parametrize(("writer", "speaker"), [("few", "few"), (None, "most")])
@@ -52,3 +52,22 @@ def test_a_missing_agent_and_a_failing_check_fire(tmp_path):
         ("firing", "The mesh finds no_agent at node n1."),
         ("firing", "The mesh finds check:me_service at node n2."),
     }
+
+
+def test_a_workload_gets_one_alert_whatever_its_reasons_and_a_halted_rollout_only_its_own(tmp_path):
+    def about(workload, **labels):
+        return {"namespace": "shop", "workload": workload, **labels}
+
+    series = [
+        ("shoal_fleet_workload_not_ready", about("web", reason="NotReady"), 1),
+        ("shoal_fleet_workload_not_ready", about("web", reason="Rejected"), 1),
+        ("shoal_fleet_workload_not_ready", about("api", reason="RolloutWaiting"), 1),
+        ("shoal_fleet_rollout_waiting", about("api", zone="eu-a"), 1),
+    ]
+    (rule,) = rendered({"monitoring": {"alerts": {"enabled": True}}})
+    assert [each["for"] for each in rule["spec"]["groups"][0]["rules"][-2:]] == ["15m", "15m"]
+    found = alerts(tmp_path, series, least=2, workloadFor="0s")
+    assert sorted(each["annotations"]["summary"] for each in found) == [
+        "The Workload shop/web is not Ready.",
+        "The rollout of shop/api has halted in eu-a.",
+    ]

@@ -37,7 +37,7 @@ def installs(install):
     install.fleet("join", "self", "--member-kubeconfig", install.plane.kubeconfig)
     limits = ("etcdSyncSeconds", "etcdCommitSeconds", "requestSeconds", "listSeconds", "queueSeconds")
     # Nothing here is slow on purpose, so these limits are 0: their queries must still find the real series.
-    alerts = {"enabled": True, "kind": "ConfigMap", "for": "1s", "window": "1m"}
+    alerts = {"enabled": True, "kind": "ConfigMap", "for": "1s", "workloadFor": "1s", "window": "1m"}
     install.values["monitoring"] = {"dashboards": True, "alerts": alerts | dict.fromkeys(limits, 0)}
     result = install.helm("install")
     assert "port-forward" in succeeds(result) and "Warning" not in result.stderr

@@ -36,6 +36,24 @@ groups:
         annotations:
           summary: "No cluster can take {{ $value }} replicas of {{ $labels.namespace }}/{{ $labels.workload }}."
           description: "For the reason, run: shoal fleet status"
+      - alert: ShoalWorkloadNotReady
+        # The minute bridges a crashing pod's moments of readiness, and a handover between the hub's replicas.
+        # A rollout is left to the next alert, whose time starts again in each zone.
+        expr: |-
+          max by (namespace, workload) (max_over_time(shoal_fleet_workload_not_ready[1m]))
+            unless max by (namespace, workload) (max_over_time(shoal_fleet_rollout_waiting[1m]))
+        for: <workloadFor>
+        labels: {severity: warning}
+        annotations:
+          summary: "The Workload {{ $labels.namespace }}/{{ $labels.workload }} is not Ready."
+          description: "For the cause, run: shoal fleet describe {{ $labels.workload }} -n {{ $labels.namespace }}"
+      - alert: ShoalRolloutHalted
+        expr: max by (namespace, workload, zone) (max_over_time(shoal_fleet_rollout_waiting[1m]))
+        for: <workloadFor>
+        labels: {severity: warning}
+        annotations:
+          summary: "The rollout of {{ $labels.namespace }}/{{ $labels.workload }} has halted in {{ $labels.zone }}."
+          description: "For the cause, run: shoal fleet describe {{ $labels.workload }} -n {{ $labels.namespace }}"
   - name: shoal-control-plane
     rules:
       - alert: EtcdNearQuota

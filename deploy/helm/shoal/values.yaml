@@ -113,6 +113,8 @@ monitoring:
     # PrometheusRule for the Prometheus operator, or ConfigMap for a plain Prometheus.
     kind: PrometheusRule
     for: 2m
+    # For a Workload that is not Ready, or a rollout in one zone. Healthy ones take minutes too.
+    workloadFor: 15m
     window: 5m
     # These are the doctor's.
     etcdQuotaRatio: 0.8

@@ -22,6 +22,13 @@ def fleet_metrics(view: FleetView, workloads: WorkloadReconciler) -> Families:
     unplaced = {tuple(key.split("/")): it.unplaced for key, it in workloads.reconciled.items() if it.unplaced}
     text = "Replicas that no cluster can take."
     yield family("shoal_fleet_unplaced_replicas", text, ["namespace", "workload"], unplaced)
+    reconciled = workloads.reconciled.items()
+    unready = {(*key.split("/"), it.unready): 1 for key, it in reconciled if it.unready}
+    text = "1 for a Workload that is not Ready."
+    yield family("shoal_fleet_workload_not_ready", text, ["namespace", "workload", "reason"], unready)
+    waiting = {(*key.split("/"), it.halted_in): 1 for key, it in reconciled if it.halted_in}
+    text = "1 while a rollout waits for its change to become ready in that zone."
+    yield family("shoal_fleet_rollout_waiting", text, ["namespace", "workload", "zone"], waiting)
     behind = sum(last.behind for last in workloads.reconciled.values())
     yield single(
         "shoal_fleet_workloads_behind", "This replica's Workloads that must be applied again.", behind

@@ -47,6 +47,18 @@ def status_of(seen: Situation, decision: Decision, refusal: str = "") -> Workloa
     )
 
 
+def alarms_of(status: WorkloadStatus) -> tuple[str, str]:
+    """Why it is not Ready, and the zone where a change to a good revision is not ready. Each may be empty."""
+    ready = next(each for each in status.conditions if each.type == "Ready")
+    if ready.status == "True":
+        return "", ""
+    if ready.reason == "Paused":
+        # Someone chose that, so only what else is wrong counts.
+        return next((each.reason for each in status.clusters if each.reason), ""), ""
+    memory = status.memory
+    return ready.reason, memory.trial if memory and memory.good else ""
+
+
 def member_fault(holding: Holding) -> Fault:
     """Why the workload is not ready on one member. If it is, the reason is empty, and the message a remark."""
     applied, ready = holding.condition("Applied"), holding.condition("Ready")

@@ -17,7 +17,7 @@ from shoal.fleet.hub.orphans import is_kept
 from shoal.fleet.hub.records import BY_WORKLOAD
 from shoal.fleet.hub.situation import Decision, Situation
 from shoal.fleet.hub.specs import copy_name, tenancy_of
-from shoal.fleet.hub.status import status_of
+from shoal.fleet.hub.status import alarms_of, status_of
 from shoal.fleet.hub.view import FleetView
 from shoal.fleet.scheduling.selecting import matches
 from shoal.fleet.scheduling.whole_condition import WHOLE
@@ -42,6 +42,9 @@ class LastReconcile:
     """More room in some cluster might improve the placement."""
     rebalances: bool
     behind: bool
+    unready: str
+    """The reason."""
+    halted_in: str
 
 
 class WorkloadReconciler:
@@ -80,7 +83,7 @@ class WorkloadReconciler:
                 if claim.cluster not in written:
                     view.ledger.release(claim)
         refusal = "; ".join(f"{name}: {error}" for name, error in refusals.items())
-        await _store(workload, ctx, status_of(seen, decision, refusal))
+        await _store(workload, ctx, status := status_of(seen, decision, refusal))
         for name, count in decision.failovers.items():
             await ctx.event(
                 "FailedOver", f"moving {count} replicas off {name}, which has failed", warning=True
@@ -88,7 +91,7 @@ class WorkloadReconciler:
         short = any(reason.reason not in _NOT_FOR_LACK_OF_ROOM for reason in decision.reasons)
         rebalances = workload.spec.placement.rebalance
         self.reconciled[key] = LastReconcile(
-            epoch, decision.unplaced, short, rebalances, bool(decision.behind)
+            epoch, decision.unplaced, short, rebalances, bool(decision.behind), *alarms_of(status)
         )
         if refusal:
             raise RetryError(refusal, after=_RETRY_SECONDS)
