@@ -184,6 +184,22 @@ spec:
                 description: Its agent checks other members' exported pods.
                 type: boolean
                 default: false
+              token:
+                description: Of the agent's token for the hub, as last renewed.
+                type: object
+                required:
+                - seconds
+                - expiresAt
+                properties:
+                  seconds:
+                    type: integer
+                  expiresAt:
+                    type: string
+                    format: date-time
+              member:
+                description: 'After a printed join: the UID of the kube-system namespace
+                  of the cluster that took the name.'
+                type: string
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -449,6 +465,14 @@ spec:
                       description: Whether it runs the newest manifests.
                       type: boolean
                       default: false
+                    reason:
+                      description: Why it is not ready there, in a word. Absent if
+                        it is.
+                      type: string
+                    message:
+                      description: The member's cause. Only the first ten members
+                        that have one show it.
+                      type: string
               conditions:
                 type: array
                 items:
@@ -698,8 +722,8 @@ spec:
               shares:
                 type: array
                 items:
-                  description: This member's part of one Deployment, StatefulSet or
-                    ReplicaSet.
+                  description: This member's part of one Deployment, StatefulSet,
+                    ReplicaSet or divided custom object.
                   type: object
                   required:
                   - part

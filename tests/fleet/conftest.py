@@ -18,7 +18,8 @@ def hub_plane(plane):
 @pytest.fixture(scope="module")
 def bare_fleet():
     """A hub and two joined members: API servers alone, with no hub controller and no agent started."""
-    with Fleet(2, nodes=0, controllers=False) as fleet:
+    as_on_eks = {"apiserver_flags": ["--service-account-max-token-expiration=24h"]}
+    with Fleet(2, nodes=0, controllers=False, hub_options=as_on_eks) as fleet:
         yield fleet
 
 

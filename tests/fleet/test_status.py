@@ -2,12 +2,12 @@ from datetime import UTC, datetime, timedelta
 
 import msgspec
 
-from shoal.fleet import names
+from shoal.fleet import describe, names
 from shoal.fleet.assignment import Assignment
-from shoal.fleet.cluster import Cluster
+from shoal.fleet.cluster import Cluster, TokenLife
 from shoal.fleet.status import Lease, Snapshot, judge
 from shoal.fleet.status_text import render
-from shoal.fleet.workload import Workload
+from shoal.fleet.workload import Placed, Workload
 from tests.fleet.commands import deployment
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
@@ -87,3 +87,24 @@ def test_a_stopped_hub_controller_is_a_fault():
 def test_a_members_words_cannot_steer_the_terminal():
     text = render(judge(snapshot([cluster("a1", "a")], {"a1": 2}, message="refused\x1b[2J")))
     assert "shop/web: refused\\x1b[2J" in text and "\x1b" not in text
+
+
+def test_a_short_token_is_noted_and_an_expired_one_is_a_fault():
+    def report(phase, hours):
+        member = cluster("a1", "a", phase, holdUntil=NOW + timedelta(days=3))
+        member.status.token = TokenLife(86400, NOW + timedelta(hours=hours))
+        return judge(snapshot([member], {"a1": 2}))
+
+    assert "limits tokens to 24 h, so an agent that is off for over 16 h" in render(report("running", 20))
+    assert "a1: its token expires on Jan 01 05:00 UTC" in render(report("offline", 5))
+    assert report("offline", 5).healthy and "a1 is locked out" in report("offline", -1).faults[0]
+
+
+def test_describe_shows_a_silent_members_report_as_old_and_as_text():
+    (workload,) = snapshot([], {"a1": 2}, message="a1 has replicas, and is silent").workloads
+    workload.status.clusters = [
+        Placed("a1", 2, reason="Offline", message="Job/shop/a failed\x1b[2J; Job/shop/b too")
+    ]
+    text = describe.render(describe.description_of(workload, (), True, NOW))
+    assert "no hub controller is running" in text and "?/2" in text and "\x1b" not in text
+    assert text.endswith("Its last report:\n  - Job/shop/a failed\\x1b[2J\n  - Job/shop/b too")

@@ -39,6 +39,13 @@ class ClusterSpec(Struct, omit_defaults=True):
     """The CIDRs of its pods. It can export no other address. They win over those that any member reports."""
 
 
+class TokenLife(Struct):
+    """Of the agent's token for the hub, as last renewed."""
+
+    seconds: int
+    expires_at: datetime
+
+
 class ClusterStatus(Struct, omit_defaults=True):
     """The hub writes phase, failedOver and conditions. The member's agent writes the rest."""
 
@@ -59,6 +66,9 @@ class ClusterStatus(Struct, omit_defaults=True):
     """Those of its nodes."""
     checks: bool = False
     """Its agent checks other members' exported pods."""
+    token: TokenLife | None = None
+    member: str | None = None
+    """After a printed join: the UID of the kube-system namespace of the cluster that took the name."""
 
 
 @resource(

@@ -23,6 +23,7 @@ from shoal.fleet.scheduling.survival import survives
 from shoal.fleet.services.kinds import FleetService
 from shoal.fleet.services.names import FLEET_SERVICES
 from shoal.fleet.services.report import ServiceReport, report_on
+from shoal.fleet.tokens import caution, moment
 from shoal.fleet.workload import Workload, WorkloadStatus
 from shoal.kube.client import Client, Query
 from shoal.kube.errors import Forbidden, NotFound
@@ -70,6 +71,10 @@ class ClusterReport(Struct):
     replicas: int
     drained: bool = False
     """The cluster is draining, and runs only the workloads that go to every cluster."""
+    token_seconds: int | None = None
+    """How long the hub lets its token last. None until its agent has said."""
+    token_expires_at: datetime | None = None
+    notes: list[str] = msgspec.field(default_factory=list)
 
 
 class WorkloadReport(Struct):
@@ -156,6 +161,7 @@ def judge(snapshot: Snapshot, *, strict: bool = False) -> Report:
         clusters.append(_cluster(cluster, counts[name], replicas[name], snapshot.now))
         clusters[-1].drained = cluster.spec.drain and name not in busy
         faults += _cluster_faults(clusters[-1], cluster)
+        faults += _add_token(clusters[-1], cluster, snapshot.now)
         try:
             sites.append(site_of(cluster))
         except InputError as error:
@@ -222,6 +228,24 @@ def _cluster_faults(report: ClusterReport, cluster: Cluster) -> list[str]:
     conditions = cluster.status.conditions if cluster.status else ()
     why = next((f": {c.message}" for c in conditions if c.status != "True" and c.message), "")
     return [f"cluster {report.name} is offline{why}"]
+
+
+def _add_token(report: ClusterReport, cluster: Cluster, now: datetime) -> list[str]:
+    """Returns the fault, if the member is locked out."""
+    life = cluster.status.token if cluster.status else None
+    if life is None or report.phase == "terminated":
+        return []
+    report.token_seconds, report.token_expires_at = life.seconds, life.expires_at
+    when, again = moment(life.expires_at), f'"shoal fleet join {report.name}"'
+    if report.phase != "offline":
+        report.notes += filter(None, [caution(life)])
+    elif life.expires_at > now:
+        report.notes.append(
+            f"its token expires on {when}. If its agent is not back by then, it needs {again}"
+        )
+    else:
+        return [f"cluster {report.name} is locked out: its token expired on {when}. Run {again}"]
+    return []
 
 
 def workload_fault(workload: Workload) -> str:

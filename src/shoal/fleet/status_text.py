@@ -1,10 +1,10 @@
 """A fleet's report, for a terminal."""
 
-from datetime import UTC
-
 from shoal.fleet.services.report import ServiceReport, SourceReport
 from shoal.fleet.status import ClusterReport, Report, WorkloadReport
+from shoal.fleet.tokens import moment
 from shoal.report.text import printable, table
+from shoal.report.words import some, span
 
 _MOST_CLUSTERS = 4
 _MOST_LINES = 20
@@ -15,7 +15,7 @@ def render(report: Report) -> str:
     if report.clusters is None:
         blocks.append("You may not list the fleet's clusters.")
     elif report.clusters:
-        headers = ("CLUSTER", "STATE", "ZONES", "VERSION", "WORKLOADS", "REPLICAS")
+        headers = ("CLUSTER", "STATE", "ZONES", "VERSION", "WORKLOADS", "REPLICAS", "TOKEN LASTS")
         blocks.append(table(headers, map(_cluster, report.clusters)))
     else:
         blocks.append('No clusters. "shoal fleet join" adds one.')
@@ -26,12 +26,24 @@ def render(report: Report) -> str:
         blocks.append('No workloads. "shoal fleet apply -f FILE" adds one.')
     if report.services:
         blocks.append(table(("SERVICE", "TYPE", "ENDPOINTS", "CONFLICTS"), map(_service, report.services)))
-    if notes := [f"{w.namespace}/{w.name}: {note}" for w in report.workloads for note in w.notes]:
+    notes = [f"{w.namespace}/{w.name}: {note}" for w in report.workloads for note in w.notes]
+    if notes := [*_cluster_notes(report.clusters or []), *notes]:
         blocks.append(_listed("Notes:", notes))
     if risks := [f"{w.namespace}/{w.name}: {w.risk}" for w in report.workloads if w.risk]:
         blocks.append(_listed("At risk:", risks))
     blocks.append(_listed("Faults:", report.faults) if report.faults else "No faults.")
+    if any(not each.ready for each in report.workloads):
+        blocks.append('"shoal fleet describe NAME -n NAMESPACE" gives each member\'s cause.')
     return "\n\n".join(blocks)
+
+
+def _cluster_notes(clusters: list[ClusterReport]) -> list[str]:
+    """A hub limits every member's token alike, so that is said once."""
+    by_note: dict[str, list[str]] = {}
+    for cluster in clusters:
+        for note in cluster.notes:
+            by_note.setdefault(note, []).append(cluster.name)
+    return [f"{some(names, _MOST_CLUSTERS)}: {note}" for note, names in by_note.items()]
 
 
 def _cluster(cluster: ClusterReport) -> list[str]:
@@ -44,10 +56,11 @@ def _cluster(cluster: ClusterReport) -> list[str]:
         elif cluster.cordoned:
             state.append("cordoned")
         if cluster.hold_until:
-            state.append(f"held until {cluster.hold_until.astimezone(UTC):%b %d %H:%M} UTC")
+            state.append(f"held until {moment(cluster.hold_until)}")
     zones = ",".join(cluster.zones) or "-"
+    token = span(cluster.token_seconds) if cluster.token_seconds else "-"
     counts = (str(cluster.workloads), str(cluster.replicas))
-    return [cluster.name, ", ".join(state), zones, cluster.version or "-", *counts]
+    return [cluster.name, ", ".join(state), zones, cluster.version or "-", *counts, token]
 
 
 def _workload(workload: WorkloadReport) -> list[str]:

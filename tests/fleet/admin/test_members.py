@@ -4,6 +4,7 @@ import json
 from datetime import UTC, datetime
 
 import pytest
+import yaml
 
 from shoal.fleet import names
 from shoal.fleet.admin.joining import secret_text
@@ -97,6 +98,7 @@ def test_init_and_join_again_change_nothing(run, hub):
         ("join member-1 --member-context hub", "another member has already joined as member-1"),
         ("join Other --member-context member-1", "cannot name a cluster"),
         ("join member-1", "--member-context"),
+        ("join member-1 --print --member-context member-1", "does not talk to the member"),
         ("join member-1 --member-context member-1 --hub-server http://127.0.0.1:1", "https://"),
         ("join member-1 --member-context member-1 --elastic nodes=2", "--elastic takes"),
         ("join member-1 --member-context member-1 --pod-range 10.0.0.1/8", "not a pod range"),
@@ -189,3 +191,35 @@ def test_rejoining_a_rebuilt_hub_brings_back_labels_and_elastic_room(bare_fleet,
     assert cluster["metadata"]["labels"].items() >= {"tier": "gold", names.ZONE: "zone-a"}.items()
     assert cluster["spec"]["elastic"][0]["nodes"] == 5
     assert cluster["spec"]["podRanges"] == [bare_fleet.pod_range("member-1")]
+
+
+def test_a_printed_join_works_on_the_first_cluster_that_applies_it_and_on_no_other(bare_fleet, run, hub):
+    for name in bare_fleet.members:
+        assert run("leave", name, "--member-context", name).code == 0
+    result = run("join", "member-1", "--print", "--zone", "far")
+    objects = list(yaml.safe_load_all(result.out))
+    assert secret_text(objects[-1], "token") not in result.err and "Its token lasts 24 h" in result.err
+
+    def apply_and_start(name):
+        with SyncClient(bare_fleet.members[name].kubeconfig) as member:
+            for obj in objects:
+                member.apply(obj, manager="kubectl")
+        bare_fleet.start_agent(name)
+
+    try:
+        apply_and_start("member-1")
+        eventually(lambda: hub.get(names.CLUSTERS, "member-1").get("status", {}).get("token"), 90)
+        assert "the hub limits tokens to 24 h" in run("status").out
+        assert "printed" not in credential(bare_fleet, "member-1")
+        apply_and_start("member-2")
+        eventually(lambda: "another cluster has already joined as member-1" in bare_fleet.log("member-2"), 90)
+    finally:
+        for name in bare_fleet.members:
+            bare_fleet.stop_agent(name)
+    with SyncClient(bare_fleet.members["member-2"].kubeconfig) as member:
+        member.delete("secrets", names.CREDENTIAL, names.AGENT_NAMESPACE)
+    assert "another member has already joined" in run("join", "member-1", "--member-context", "member-2").err
+    for name in bare_fleet.members:
+        joined = run("join", name, "--member-context", name)
+        assert "off for over 16 h" in joined.out
+        assert credential(bare_fleet, name)["token"] not in joined.out + joined.err

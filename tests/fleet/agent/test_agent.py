@@ -18,11 +18,21 @@ from shoal.fleet.agent.objects import DIGEST, OWNER, field_manager
 from shoal.fleet.agent.repairs import MOST
 from shoal.fleet.assignment import Progress, SecretCopy, Share
 from shoal.fleet.cluster import Room
+from shoal.fleet.dividing import DIVIDE
 from shoal.fleet.scheduling.room import fit, nodes_of
 from shoal.process.tether import spawn
 from shoal.sandbox.nodes.reports import BEHAVIOUR
 from shoal.sandbox.sync_client import SyncClient
-from tests.fleet.agent.examples import autoscaler, config_map, deployment, manifest
+from tests.fleet.agent.examples import (
+    annotated,
+    autoscaler,
+    claim,
+    config_map,
+    definition,
+    deployment,
+    job,
+    manifest,
+)
 from tests.fleet.agent.rig import FLAGS, HOME, MEMBER, PATIENCE, Shop, encoded
 from tests.waiting import eventually
 
@@ -533,3 +543,121 @@ def test_a_rebuilt_hub_hears_of_everything_before_the_first_heartbeat(shop):
     shop.assign(deployment(), replicas=2)
     shop.condition("Ready")
     assert shop.pods() == pods
+
+
+def says(shop, *causes, type="Ready"):
+    def found():
+        message = shop.condition(type, "False")["message"]
+        assert all(cause in message for cause in causes), message
+        return message
+
+    return eventually(found, PATIENCE)
+
+
+def test_a_cause_is_written_once_however_often_the_kubelet_retries(rig, shop):
+    pull, oom = deployment(image="web:missing"), deployment("oom", annotations={BEHAVIOUR: "oom"})
+    shares = [Share(f"Deployment/{shop.namespace}/{name}", 1) for name in ("web", "oom")]
+    shop.assign(pull, oom, shares=shares)
+    says(
+        shop, "cannot pull the image web:missing: web:missing: not found", "137 (OOMKilled): CrashLoopBackOff"
+    )
+
+    def states():
+        return [pod["status"]["containerStatuses"][0] for pod in rig.member.list("pods", shop.namespace)]
+
+    def backed_off():
+        return all("BackOff" in each["state"].get("waiting", {}).get("reason", "") for each in states())
+
+    version = rig.hub.get(names.ASSIGNMENTS, shop.name)["metadata"]["resourceVersion"]
+    for _ in range(3):
+        eventually(backed_off, PATIENCE)
+        for pod in rig.member.list("pods", shop.namespace):
+            (container,) = pod["status"]["containerStatuses"]
+            again = {"waiting": {"reason": "ErrImagePull", "message": "web:missing: not found"}}
+            container["state"] = {"running": {}} if container["restartCount"] else again
+            patch = {"status": {"containerStatuses": [container]}}
+            rig.member.patch("pods", pod["metadata"]["name"], patch, shop.namespace, subresource="status")
+    eventually(backed_off, PATIENCE)
+    rig.await_beats(6)
+    assert max(each["restartCount"] for each in states()) == 4
+    assert rig.hub.get(names.ASSIGNMENTS, shop.name)["metadata"]["resourceVersion"] == version
+    shop.assign(deleted=True)
+
+
+def test_a_refusal_is_named_for_each_kind_even_if_only_an_event_has_it(rig, shop):
+    labels = {"pod-security.kubernetes.io/enforce": "restricted"}
+    rig.member.create(
+        {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": shop.namespace, "labels": labels}}
+    )
+    daemons = deployment("daemons", kind="DaemonSet")
+    del daemons["spec"]["replicas"]
+    shares = [Share(shop.part, 1), Share(f"StatefulSet/{shop.namespace}/db", 1)]
+    shop.assign(deployment(), deployment("db", kind="StatefulSet"), daemons, job(), shares=shares)
+    refused = "a pod is refused: violates PodSecurity"
+    says(
+        shop,
+        *(f"/{name} is not ready: {refused}" for name in ("web", "db", "daemons")),
+        f"/task cannot run: {refused}",
+    )
+    shop.assign(deleted=True)
+
+
+def test_an_unbound_claim_a_failing_probe_and_a_jobs_exit_are_named(rig, shop):
+    mounting = deployment()
+    volume = {"name": "data", "persistentVolumeClaim": {"claimName": "data"}}
+    mounting["spec"]["template"]["spec"]["volumes"] = [volume]
+    probed = deployment("db", kind="StatefulSet", annotations={BEHAVIOUR: "unready"})
+    shares = [Share(shop.part, 1), Share(f"StatefulSet/{shop.namespace}/db", 1)]
+    tasks = job(behaviour="oom"), job("late", "task:missing")
+    shop.assign(mounting, claim(), probed, *tasks, shares=shares)
+    says(shop, "container main runs, but is not ready")
+    about = {"kind": "Pod", "namespace": shop.namespace, "name": "db-0"}
+    complaint = {
+        "type": "Warning",
+        "reason": "Unhealthy",
+        "message": "Readiness probe failed: statuscode: 503",
+    }
+    event = manifest(
+        "v1", "Event", "probe", involvedObject=about, lastTimestamp="2100-01-01T00:00:00Z", **complaint
+    )
+    rig.member.create(event | {"metadata": {"name": "probe", "namespace": shop.namespace}})
+    says(
+        shop,
+        "no node takes a pod: 0/2 nodes are available",
+        "the claim data is not bound: no persistent volumes",
+        "is not ready: Readiness probe failed: statuscode: 503",
+        "container main exited with code 137 (OOMKilled)",
+        "/late cannot run: container main cannot pull the image task:missing",
+    )
+    shop.assign(deleted=True)
+
+
+def test_a_custom_object_is_scaled_at_its_kinds_path_and_is_ready_when_it_says_so(rig, shop):
+    group = f"{shop.namespace}.example.com"
+    crd = definition(group)
+    (version,) = crd["spec"]["versions"]
+    version["schema"]["openAPIV3Schema"]["x-kubernetes-preserve-unknown-fields"] = True
+    scale = {"specReplicasPath": ".spec.pool.size", "statusReplicasPath": ".status.size"}
+    version["subresources"] = {"status": {}, "scale": scale}
+    toy = manifest(f"{group}/v1", "Toy", "toy", spec={"pool": {"size": 9}})
+    shares, toys = [Share(f"Toy/{shop.namespace}/toy", 2, 1, 5)], f"toys.{group}"
+
+    def assign(path):
+        shop.assign(crd, annotated(toy, {DIVIDE: path}), shares=shares, allow_cluster_wide=True)
+
+    def report(ready, size):
+        status = {"size": size, "conditions": [{"type": "Ready", "status": ready, "message": "no batteries"}]}
+        rig.member.patch(toys, "toy", {"status": status}, shop.namespace, subresource="status")
+
+    assign(".spec.replicas")
+    says(shop, "its kind scales .spec.pool.size, not .spec.replicas", type="Applied")
+    assign(".spec.pool.size")
+    says(shop, "is rolling out")
+    assert shop.get(toys, "toy")["spec"] == {"pool": {"size": 2}}
+    report("False", 2)
+    says(shop, "/toy is not ready: no batteries")
+    rig.member.patch(toys, "toy", {"spec": {"replicas": 4}}, shop.namespace, subresource="scale")
+    report("True", 4)
+    shop.condition("Ready")
+    assert (shop.progress().replicas, shop.progress().ready) == (4, 4)
+    shop.assign(deleted=True)

@@ -1,6 +1,7 @@
 """Everyday use of the fleet that `shoal sandbox --clusters 3` starts: three zones, and default settings."""
 
 import base64
+import json
 import os
 import re
 import subprocess
@@ -9,12 +10,13 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
+import yaml
 
 from shoal.fleet import names
 from shoal.kube.errors import NotFound
 from shoal.process.tether import spawn
 from shoal.sandbox.binaries import binary
-from tests.fleet.commands import workload
+from tests.fleet.commands import shoal_fleet, workload
 from tests.fleet.whole.user import (
     MEMBERS,
     ONE,
@@ -283,3 +285,26 @@ def test_a_secret_reaches_only_the_members_that_run_the_workload_and_follows_cha
     admin.shoal("delete", "web", "-n", shop.namespace)
     becomes(passwords, {})
     becomes(copies, set())
+
+
+def test_describe_gives_the_cause_to_an_administrator_and_to_a_tenant(admin, shop, tmp_path):
+    shop.deploy(web(3), on=each(1))
+    describe = ("describe", "web", "-n", shop.namespace)
+    assert "is Ready: 3 of 3 replicas are ready" in admin.shoal(*describe)
+    shop.apply(web(3, "web:missing"))
+    cause = "container main cannot pull the image web:missing"
+    until(lambda: cause in admin.shoal(*describe))
+    shop.await_reason("RolloutWaiting")
+
+    shop.kubectl("create", "rolebinding", "tenant", "--clusterrole=shoal-fleet-tenant", "--user=tenant")
+    config = yaml.safe_load(admin.kubeconfig.read_text())
+    for user in config["users"]:
+        user["user"]["as"] = "tenant"
+    (kubeconfig := tmp_path / "kubeconfig").write_text(yaml.safe_dump(config))
+    until(lambda: cause in shoal_fleet(*describe, kubeconfig=kubeconfig).out)
+    members = json.loads(shoal_fleet(*describe, "-o", "json", kubeconfig=kubeconfig).out)["members"]
+    assert sorted((m["state"], m["updated"], m["replicas"], m["parts"]) for m in members) == [
+        ("NotReady", True, 1, None),
+        *[("Ready", False, 1, None)] * 2,
+    ]
+    admin.shoal("describe", "nothing", code=2)

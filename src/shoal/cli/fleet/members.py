@@ -6,10 +6,10 @@ import typer
 
 from shoal.cli import options
 from shoal.errors import InputError
-from shoal.report.words import some
+from shoal.report.words import some, span
 
 if TYPE_CHECKING:
-    from shoal.fleet.cluster import Room
+    from shoal.fleet.cluster import Room, TokenLife
 
 ClusterName = Annotated[str, typer.Argument(metavar="CLUSTER", help="The member's name in the fleet.")]
 MemberKubeconfig = Annotated[
@@ -74,6 +74,12 @@ def join(
     hub_ca: Annotated[
         str | None, typer.Option(metavar="FILE", help="The certificate authority for that address.")
     ] = None,
+    print_only: Annotated[
+        bool,
+        typer.Option(
+            "--print", help="Join on the hub, and print what to apply on the member. That includes its token."
+        ),
+    ] = False,
     kubeconfig: options.Kubeconfig = None,
     context: options.KubeContext = None,
 ) -> None:
@@ -85,11 +91,17 @@ def join(
     from shoal.kube.client import Client
     from shoal.kube.config.credentials import read_source
     from shoal.kube.config.kubeconfig import load_config
+    from shoal.kube.documents import dump_documents
     from shoal.kube.errors import CredentialError
 
     joining.check_cluster_name(name)
-    if not (member_context or member_kubeconfig):
-        raise InputError("say which cluster is the member: pass --member-context or --member-kubeconfig")
+    if print_only and (member_context or member_kubeconfig):
+        raise InputError("--print does not talk to the member. Leave out either it or the --member flags")
+    if not (print_only or member_context or member_kubeconfig):
+        raise InputError(
+            "say which cluster is the member: pass --member-context or --member-kubeconfig, "
+            "or --print if you cannot reach it from here"
+        )
     labels = _pairs("--label", [pair for each in label or () for pair in each.split(",")])
     labels |= {key: value for key, value in ((names.ZONE, zone), (names.REGION, region)) if value}
     rooms = [_room(text) for text in elastic] if elastic else None
@@ -100,6 +112,27 @@ def join(
     if authority == b"":
         raise InputError(f"--hub-ca: {hub_ca} is empty")
     hub_config = load_config(kubeconfig, context)
+    if print_only:
+        printed, objects = options.with_client(
+            hub_config,
+            lambda hub: joining.join_by_manifests(
+                hub,
+                name,
+                labels,
+                server=hub_server,
+                authority=authority,
+                elastic=rooms,
+                pod_ranges=pod_range or None,
+            ),
+        )
+        typer.echo(dump_documents([*objects]), nl=False)
+        which = f"the cluster that is already {name}, since no other can use it" if printed.rejoined else name
+        typer.echo(
+            f'Apply this to {which}, and run "shoal fleet agent" there. It will dial {printed.server}.\n'
+            f"It holds a credential, so keep it out of Git. {_token_line(printed.token)}".rstrip(),
+            err=True,
+        )
+        return
     member_config = load_config(member_kubeconfig or kubeconfig, member_context)
 
     async def run(hub: Client) -> joining.Outcome:
@@ -122,6 +155,17 @@ def join(
     if not outcome.rejoined:
         account = f"{names.AGENT_NAMESPACE}/{names.AGENT_ACCOUNT}"
         typer.echo(f'It is pending until "shoal fleet agent" runs there, as the service account {account}.')
+    if outcome.token:
+        typer.echo(_token_line(outcome.token))
+
+
+def _token_line(life: "TokenLife | None") -> str:
+    from shoal.fleet.tokens import caution, moment
+
+    if life is None:
+        return ""
+    line = f"Its token lasts {span(life.seconds)}, until {moment(life.expires_at)}, and a running agent renews it."
+    return f"{line}\nNote: {caution(life)}." if caution(life) else line
 
 
 def leave(

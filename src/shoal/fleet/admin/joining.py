@@ -11,11 +11,13 @@ import msgspec
 from shoal.errors import InputError
 from shoal.fleet import names
 from shoal.fleet.admin import roles
+from shoal.fleet.admin.definitions import definitions
 from shoal.fleet.admin.install import MANAGER, find, require_hub, serves_kind, wait_until_served
-from shoal.fleet.cluster import Room
+from shoal.fleet.cluster import Room, TokenLife
 from shoal.fleet.services import standard
 from shoal.fleet.services.names import FLEET_SERVICES, SERVICE_EXPORTS, SERVICE_IMPORTS
 from shoal.fleet.services.ranges import declared
+from shoal.fleet.tokens import TOKEN_SECONDS, life_of
 from shoal.kube.client import Client
 from shoal.kube.config.proxy import parse_address
 from shoal.kube.config.tls import TlsMaterial, certificates_in, tls_context
@@ -30,8 +32,8 @@ MEMBER = "fleet.shoal.dev/member"
 """On a Cluster: the UID of its member's kube-system namespace, which no other cluster shares."""
 _JOINED = "fleet.shoal.dev/joined"
 """On the member's credential: a `_Joined`."""
-TOKEN_SECONDS = 30 * 86400
-"""The agent renews its token. This is how long it may take to start."""
+PRINTED = "printed"
+"""A key of the member's credential, until its agent has claimed the name."""
 _ATTEMPTS = 5
 
 
@@ -51,6 +53,7 @@ class Outcome:
     server: str
     """The hub's address, as the member will dial it."""
     rejoined: bool
+    token: TokenLife | None
 
 
 def check_cluster_name(name: str) -> str:
@@ -77,12 +80,7 @@ async def join(
 
     `server` and `authority` are the hub's address and certificate authority as the member sees them.
     """
-    check_cluster_name(name)
-    labels_text(labels)
-    pod_ranges = None if pod_ranges is None else declared(pod_ranges)
-    await require_hub(hub)
-    if not await serves_kind(hub, FLEET_SERVICES.api_version, FLEET_SERVICES.kind):
-        raise InputError(f'an older Shoal set up {hub.config.server}. Run "shoal fleet init" on it again')
+    pod_ranges = await _checked(hub, name, labels, pod_ranges)
     identity = await identity_of(member)
     held = await find(member, SECRETS, names.CREDENTIAL, names.AGENT_NAMESPACE)
     before = _remembered(held)
@@ -106,7 +104,48 @@ async def join(
 
     data = {"cluster": name, "server": server, "ca.crt": authority.decode(), "token": await token(hub, name)}
     await member.apply(_credential(data, cluster, hub.config.server), manager=MANAGER)
-    return Outcome(server, rejoined=held is not None)
+    return Outcome(server, held is not None, life_of(data["token"]))
+
+
+async def join_by_manifests(
+    hub: Client,
+    name: str,
+    labels: Mapping[str, str] | None = None,
+    *,
+    server: str | None = None,
+    authority: bytes | None = None,
+    elastic: Sequence[Room] | None = None,
+    pod_ranges: Sequence[str] | None = None,
+) -> tuple[Outcome, list[Json]]:
+    """Does the hub's half, and returns the objects for the member, with its credential.
+
+    The agent does what needs a look at the member: it claims the name, and installs the standard kinds.
+    """
+    pod_ranges = await _checked(hub, name, labels, pod_ranges)
+    server, authority = _route(hub, server, authority)
+    stored = await hub.get(CRDS, str(names.CLUSTERS))
+    if dropped_fields(
+        stored, next(each for each in definitions() if each["spec"]["names"]["kind"] == "Cluster")
+    ):
+        raise InputError(f'an older Shoal set up {hub.config.server}. Run "shoal fleet init" on it again')
+    known = await find(hub, names.CLUSTERS, name)
+    identity = member_of(known) if known and not has_left(known) else ""
+    cluster = await enrol(hub, name, labels, identity=identity, elastic=elastic, pod_ranges=pod_ranges)
+    data = {"cluster": name, "server": server, "ca.crt": authority.decode(), "token": await token(hub, name)}
+    credential = _credential(data | {PRINTED: "true"}, cluster, hub.config.server)
+    return Outcome(server, bool(identity), life_of(data["token"])), [*roles.for_agent(), credential]
+
+
+async def _checked(
+    hub: Client, name: str, labels: Mapping[str, str] | None, pod_ranges: Sequence[str] | None
+) -> Sequence[str] | None:
+    check_cluster_name(name)
+    labels_text(labels)
+    pod_ranges = None if pod_ranges is None else declared(pod_ranges)
+    await require_hub(hub)
+    if not await serves_kind(hub, FLEET_SERVICES.api_version, FLEET_SERVICES.kind):
+        raise InputError(f'an older Shoal set up {hub.config.server}. Run "shoal fleet init" on it again')
+    return pod_ranges
 
 
 async def enrol(
@@ -124,6 +163,8 @@ async def enrol(
         # Clear any old heartbeat, or the member would count as offline and not as pending.
         with suppress(NotFound):
             await hub.patch(LEASES, names.HEARTBEAT, {"spec": None}, names.member_namespace(name))
+    if known and has_left(known) and known.get("status", {}).get("member"):
+        await hub.patch(names.CLUSTERS, name, {"status": {"member": None}}, subresource="status")
     # The Cluster comes after its namespace, so that the hub controller finds somewhere to write.
     for obj in roles.for_member_namespace(name):
         await hub.apply(obj, manager=MANAGER)
@@ -179,7 +220,9 @@ async def identity_of(member: Client) -> str:
 
 
 def member_of(cluster: Json) -> str:
-    return str((cluster["metadata"].get("annotations") or {}).get(MEMBER, ""))
+    """Empty if no member has taken the name. A member can write the status, so the annotation wins."""
+    declared = (cluster["metadata"].get("annotations") or {}).get(MEMBER)
+    return str(declared or (cluster.get("status") or {}).get("member") or "")
 
 
 def has_left(cluster: Json | None) -> bool:

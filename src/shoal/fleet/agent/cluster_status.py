@@ -1,4 +1,4 @@
-"""The member's part of its Cluster's status: version, zones, room and pod ranges."""
+"""The member's part of its Cluster's status: version, zones, room, pod ranges and its token's life."""
 
 import time
 from collections.abc import Callable
@@ -8,6 +8,7 @@ import msgspec
 
 from shoal.fleet import names
 from shoal.fleet.agent.member import Member
+from shoal.fleet.tokens import life_of
 from shoal.kube.client import Client
 from shoal.kube.resources import Json
 
@@ -28,6 +29,7 @@ class ClusterStatusReporter:
         interval: float,
         checks: bool,
         exporting: Callable[[], bool],
+        token: Callable[[], str],
     ) -> None:
         self._member = member
         self._hub = hub
@@ -35,8 +37,9 @@ class ClusterStatusReporter:
         self._interval = interval
         self._checks = checks
         self._exporting = exporting
+        self._token = token
         self._told: Json = {}
-        self._looked_at: tuple[int, str] | None = None
+        self._looked_at: tuple[object, ...] | None = None
         self._quiet_until = 0.0
 
     async def recall(self) -> None:
@@ -47,13 +50,14 @@ class ClusterStatusReporter:
 
     async def report(self, version: str) -> None:
         nodes = self._member.nodes
-        state = nodes.changes, version
+        token = msgspec.to_builtins(life_of(self._token()))
+        state = nodes.changes, version, token
         if state == self._looked_at or (time.monotonic() < self._quiet_until and not self._urgent()):
             return
         regions, zones = nodes.places()
         room = msgspec.to_builtins(nodes.room())
         facts = {"version": version, "regions": regions or None, "zones": zones or None, "room": room}
-        facts |= {"podRanges": nodes.pod_ranges() or None, "checks": self._checks}
+        facts |= {"podRanges": nodes.pod_ranges() or None, "checks": self._checks, "token": token}
         if any(self._told.get(name) != value for name, value in facts.items()):
             stamp = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
             patch = {"status": facts | {"roomAt": stamp}}

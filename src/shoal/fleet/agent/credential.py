@@ -10,8 +10,10 @@ import msgspec
 
 from shoal.errors import InputError
 from shoal.fleet import names
+from shoal.fleet.admin.joining import PRINTED
 from shoal.fleet.admin.joining import token as request_token
 from shoal.fleet.agent.manifests import dig
+from shoal.fleet.tokens import RENEWED_AFTER, claims_of, life_of
 from shoal.kube.client import Client, Query
 from shoal.kube.config.credentials import Credentials, Grant, Sources, bearer
 from shoal.kube.config.kubeconfig import Config, environment_proxy
@@ -36,6 +38,8 @@ class Credential:
     authority: str = field(repr=False)
     token: str = field(repr=False)
     version: str
+    printed: bool = False
+    """It comes from a printed join, which this member has yet to finish."""
 
     @property
     def hub(self) -> tuple[object, ...]:
@@ -54,24 +58,14 @@ def _read(meta: Meta, raw: Raw, old: Credential | None) -> Credential:
         data.get(key, b"").decode("utf-8-sig", errors="replace").strip()
         for key in ("cluster", "server", "ca.crt", "token")
     )
-    return Credential(cluster, server, authority, token, meta.resource_version)
-
-
-def claims_of(token: str) -> object:
-    """The token's claims, unverified, since they only say when to renew. None if it is not a JWT."""
-    try:
-        return msgspec.json.decode(base64.urlsafe_b64decode(token.split(".")[1] + "=="))
-    except (IndexError, ValueError, msgspec.DecodeError, RecursionError):
-        return None
+    return Credential(cluster, server, authority, token, meta.resource_version, PRINTED in data)
 
 
 def renewal_time(token: str, longest: float) -> float | None:
-    """When to renew: by a third of the token's life, to outlast a long outage. None if it never expires."""
-    claims = claims_of(token)
-    issued, expires = dig(claims, "iat"), dig(claims, "exp")
-    if not isinstance(issued, int | float) or not isinstance(expires, int | float):
+    """None if it never expires."""
+    if (life := life_of(token)) is None:
         return None
-    return issued + min((expires - issued) / 3, longest)
+    return life.expires_at.timestamp() - life.seconds + min(life.seconds * RENEWED_AFTER, longest)
 
 
 class CredentialManager:

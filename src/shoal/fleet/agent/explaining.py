@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from datetime import datetime
+from functools import partial
 
 from shoal.fleet.agent import inquiries
 from shoal.fleet.agent.causes import NOT_STARTED, Cause
@@ -70,9 +71,9 @@ class Explainer:
     async def _explain_task(self, readiness: Readiness, live: Json) -> None:
         """One that runs may take days, and one that waits for a node or retries may yet succeed."""
         key, status = readiness.progress.part, live.get("status") or {}
-        if readiness.failed and live["kind"] == "Job":
-            if ended := await self._round.ask(inquiries.failed_pod, key, _created(live)):
-                readiness.waiting = f"{readiness.waiting.rstrip('.')}. {ended}"
+        ask, is_job = partial(self._round.ask, key=key, since=_created(live)), live["kind"] == "Job"
+        if is_job and readiness.failed and (ended := await ask(inquiries.failed_pod)):
+            readiness.waiting = f"{readiness.waiting.rstrip('.')}. {ended}"
         if has_finished(live) or dig(live, "spec", "suspend"):
             return
         pods = {
@@ -81,9 +82,8 @@ class Explainer:
         causes = await self.of_pods(key, pods)
         blocked = any(cause.sure and not (cause.started or cause.unschedulable) for cause in pods.values())
         blocked |= any(cause.startswith(f"{NOT_STARTED}: ") for cause in causes)  # The kubelet has said why.
-        if live["kind"] == "Job" and not status.get("active"):
-            if refused := await self._round.ask(inquiries.refusal, key, _created(live)):
-                causes, blocked = [refused], True
+        if is_job and not status.get("active") and (refused := await ask(inquiries.refusal)):
+            causes, blocked = [refused], True
         if blocked and not status.get("ready"):
             readiness.waiting = f"cannot run: {'. '.join(causes)}"
         elif causes:

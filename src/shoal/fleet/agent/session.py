@@ -54,7 +54,13 @@ class Session:
         )
         checks = flags.check_seconds is not None
         cluster_status = ClusterStatusReporter(
-            member, self._own_hub, cluster, flags.report_seconds, checks, lambda: services.exporting
+            member,
+            self._own_hub,
+            cluster,
+            flags.report_seconds,
+            checks,
+            lambda: services.exporting,
+            lambda: (auth.current or credential).token,
         )
         self._heartbeat = Heartbeat(
             self._own_member, self._own_hub, cluster, flags.heartbeat_seconds, self._holdings, cluster_status

@@ -6,8 +6,9 @@ from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 
 from shoal import Settings
-from shoal.errors import InputError, first_error
+from shoal.errors import InputError, ShoalError, first_error
 from shoal.fleet import names
+from shoal.fleet.agent.claiming import claim
 from shoal.fleet.agent.credential import WHERE, Credential, CredentialManager
 from shoal.fleet.agent.member import Member
 from shoal.fleet.agent.session import OPERATOR, Flags, Session
@@ -27,6 +28,7 @@ log = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 5.0
 _LISTING_SECONDS = 1.0
+_CLAIM_SECONDS = 8.0
 _JOIN = 'Run "shoal fleet join" for this member'
 
 
@@ -69,6 +71,13 @@ class Agent:
         except (InputError, CredentialError) as error:
             self._say(f"waiting: {WHERE} is of no use: {error}. {_JOIN} again")
             return await self._pause(credential)
+        if credential.printed:
+            try:
+                async with Client(hub, user_agent=f"shoal/{OPERATOR}", timeout=_CLAIM_SECONDS) as client:
+                    await claim(self._client, client, credential)
+            except ShoalError as error:
+                self._say(f"waiting: cannot finish joining {credential.server}: {error}")
+                return await self._pause(credential)
         try:
             self._session = Session(self._flags, member, self._auth, credential, hub)
             if not await self._session.run() and not self._stopping.is_set():
