@@ -184,6 +184,22 @@ spec:
                 description: Its agent checks other members' exported pods.
                 type: boolean
                 default: false
+              token:
+                description: Of the agent's token for the hub, as last renewed.
+                type: object
+                required:
+                - seconds
+                - expiresAt
+                properties:
+                  seconds:
+                    type: integer
+                  expiresAt:
+                    type: string
+                    format: date-time
+              member:
+                description: 'After a printed join: the UID of the kube-system namespace
+                  of the cluster that took the name.'
+                type: string
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
