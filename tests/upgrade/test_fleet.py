@@ -11,6 +11,7 @@ from shoal.fleet import names
 from shoal.sandbox.control_plane import ControlPlane
 from shoal.sandbox.sync_client import SyncClient
 from tests.fleet.commands import deployment, manifest, workload
+from tests.fleet.packaging.large import dashboards
 from tests.upgrade.releases import WORKING_TREE, FleetProcess
 from tests.upgrade.stored import Stored, changing
 from tests.waiting import eventually
@@ -100,6 +101,22 @@ def assert_handed_over_once(stored):
     assert max(map(len, turns.values())) == 2, turns
 
 
+def assert_the_old_agent_refuses_packed_manifests(rig):
+    def apply(*documents):
+        rig.shoal(WORKING_TREE, "apply", "-f", "-", "--name=large", "--prune", documents=documents)
+
+    def reasons():
+        status = rig.hub.get(names.WORKLOADS, "large")["status"]
+        return [each["reason"] for each in status.get("conditions", ())]
+
+    apply(page("first"), page("dropped"))
+    eventually(lambda: rig.text("first") == rig.text("dropped") == 0)
+    large = [page(name, 1) for name in ("first", "second")]
+    apply(*(each | {"data": each["data"] | dashboards(kib=600)["data"]} for each in large))
+    eventually(lambda: "Rejected" in reasons())
+    assert [rig.text(name) for name in ("first", "second", "dropped")] == [0, None, 0]
+
+
 def test_upgrade_loses_overlaps_and_rewrites_nothing(rig, released):
     hub, member = rig.hub, rig.member
     rig.shoal(released, "init")
@@ -129,6 +146,7 @@ def test_upgrade_loses_overlaps_and_rewrites_nothing(rig, released):
     with changing(change):
         await_delivery()
         rig.shoal(WORKING_TREE, "init")
+        assert_the_old_agent_refuses_packed_manifests(rig)
         for role, replica in old.items():
             new = rig.start(WORKING_TREE, role)
             await_share(new, WORKING_TREE, 128)
@@ -137,6 +155,9 @@ def test_upgrade_loses_overlaps_and_rewrites_nothing(rig, released):
             await_share(new, WORKING_TREE, 256)
             await_delivery()
 
+    eventually(lambda: [rig.text(name) for name in ("first", "second", "dropped")] == [1, 1, None])
+    hub.delete(names.WORKLOADS, "large", TENANT)
+    eventually(lambda: len(hub.list(names.ASSIGNMENTS)) == 2)
     eventually(lambda: rig.text("moving") == issued[-1] and rig.reported())
     assert on_hub.assert_kept(changed=lambda name: name.endswith("moving")) == 4
     assert on_member.assert_kept(changed=lambda name: name.endswith("moving")) == 5

@@ -172,7 +172,7 @@ def test_an_export_with_no_record_of_its_author_keeps_what_a_person_may_have_wri
         ([deployment()], "-n shoal-fleet-agent", "the fleet's own"),
         ([deployment()], "-n shoal-fleet-services", "the fleet's own"),
         ([deployment(namespace="a"), deployment(namespace="b")], "", "choose with -n"),
-        ([manifest("ConfigMap", "big", data={"a": "x" * 2**20})], "", "largest object is ConfigMap big"),
+        ([manifest("Widget", "big", spec={"a": "x" * 2**20})], "", "largest object is Widget big"),
         ([manifest("ConfigMap", "c")], "--replicas 2", "nothing to scale"),
         ([manifest("Secret", "db", data={"a": "hunter2!"})], "", "not base64"),
         ([manifest("Secret", "db", stringData={"a": ["hunter2"]})], "", "not text"),

@@ -12,6 +12,7 @@ from shoal.fleet import names
 from shoal.fleet.agent.manifests import Ref, copied, dig, merged, ref_of
 from shoal.fleet.assignment import AssignmentSpec, SecretCopy, Share
 from shoal.fleet.hooks import Hook, hook_of
+from shoal.fleet.packed import unpack_each
 from shoal.kube.drift import digest
 from shoal.kube.json_values import without_nulls
 from shoal.kube.resources import Json
@@ -114,12 +115,12 @@ def target_of(namespace: str, autoscaler_spec: object) -> str:
 
 
 def _patched(spec: AssignmentSpec) -> Iterator[Rendered]:
-    for manifest in spec.manifests:
+    for manifest, damage in unpack_each(spec.manifests):
         ref, body = ref_of(manifest, spec.namespace), manifest
         for patch in spec.patches:
             if (patch.kind, patch.name) == (ref.kind, ref.name):
                 body = merged(body, patch.patch)
-        if problem := _problem(ref, body, spec.namespace):
+        if problem := damage or _problem(ref, body, spec.namespace):
             yield Rendered(ref, {}, problem=problem, hook=hook_of(manifest))
             continue
         body = without_nulls(copied(body))

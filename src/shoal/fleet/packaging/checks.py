@@ -8,14 +8,13 @@ import msgspec
 from shoal.errors import InputError
 from shoal.fleet.overrides import ignored_overrides
 from shoal.fleet.packaging.files import Found
+from shoal.fleet.packaging.fitting import check_size
 from shoal.fleet.scheduling.schedule import schedule
 from shoal.fleet.workload import Workload
 from shoal.kube.resources import Json
 from shoal.manifests.schema import schema_of
 from shoal.report.text import printable
 
-MAX_SPEC_BYTES = 1 << 20
-"""etcd takes 1.5 MiB, and an Assignment holds a little more than its Workload's spec."""
 MAX_SECRET_BYTES = 1 << 20
 _LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 _SUBDOMAIN = re.compile(rf"{_LABEL}(\.{_LABEL})*")
@@ -33,12 +32,7 @@ def check_object_name(what: str, name: str, hint: str = "") -> str:
 def check_workload(workload: Json, *, complete: bool = True) -> None:
     """A Workload that is not `complete` has yet to be merged with the hub's copy, which may set its mode."""
     name, spec = workload["metadata"]["name"], workload["spec"]
-    if (size := _size(spec)) > MAX_SPEC_BYTES:
-        largest = Found("", max(spec.get("manifests") or [workload], key=_size))
-        raise InputError(
-            f"Workload {name} comes to {size >> 10:,} KiB, and the limit is {MAX_SPEC_BYTES >> 10:,} KiB. "
-            f"Its largest object is {largest}, at {_size(largest.obj) >> 10:,} KiB. Split it into several Workloads"
-        )
+    check_size(workload)
     try:
         _check_fields(workload, schema_of(Workload), "")
         typed = msgspec.convert(
@@ -88,10 +82,6 @@ def checked_secret(found: Found, namespace: str) -> Json:
 
 def _namespace(workload: Json) -> str:
     return str(workload["metadata"].get("namespace") or "default")
-
-
-def _size(value: object) -> int:
-    return len(msgspec.json.encode(value))
 
 
 def _check_fields(value: object, schema: Json, path: str) -> None:

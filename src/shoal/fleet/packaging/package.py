@@ -11,6 +11,7 @@ from shoal.fleet.names import is_reserved
 from shoal.fleet.packaging.checks import check_object_name, check_workload, checked_secret
 from shoal.fleet.packaging.exported import cleaned
 from shoal.fleet.packaging.files import Found, objects_in
+from shoal.fleet.packaging.fitting import fitted
 from shoal.fleet.packaging.generated import made_by_cluster
 from shoal.fleet.packaging.identity import Identity, Scopes, manifests_of
 from shoal.fleet.parts import is_part
@@ -193,6 +194,7 @@ def _build(
         "metadata": metadata,
         "spec": {key: value for key, value in spec.items() if value not in (None, {}, [])},
     }
+    workload = fitted(workload)
     check_workload(workload, complete=False)
     return Package(workload, secrets, replicas, declared, named=bool(choices.name or given))
 
