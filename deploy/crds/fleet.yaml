@@ -272,18 +272,16 @@ spec:
                               type: array
                               items:
                                 type: string
-                    default: {}
                   spread:
+                    description: zone by default.
                     type: string
                     enum:
                     - cluster
                     - region
                     - zone
-                    default: zone
                   rebalance:
                     description: Whether running replicas move to even out the shares.
                     type: boolean
-                    default: false
                   clusters:
                     description: A cluster that is not listed has weight 1.
                     type: array
@@ -295,15 +293,14 @@ spec:
                         name:
                           type: string
                         weight:
+                          description: 1 by default.
                           type: integer
                           minimum: 0
                           maximum: 1000000
-                          default: 1
                         min:
                           type: integer
                           minimum: 0
                           maximum: 1000000
-                          default: 0
                         max:
                           type: integer
                           minimum: 0
@@ -314,7 +311,6 @@ spec:
                           type: integer
                           minimum: 0
                           maximum: 1000000
-                          default: 0
                   failover:
                     description: By default a stateless workload fails over, and a
                       stateful one does not.
@@ -332,8 +328,6 @@ spec:
                     - apart
                     - duplicated
                     - whole
-                default:
-                  clusterSelector: {}
               manifests:
                 type: array
                 items:
@@ -406,10 +400,6 @@ spec:
                                 type: array
                                 items:
                                   type: string
-                      default: {}
-            default:
-              placement:
-                clusterSelector: {}
           status:
             type: object
             properties:
@@ -501,10 +491,9 @@ spec:
                     type: string
                     default: ""
                   recorded:
-                    description: Stands for what was last stored as a WorkloadRevision.
-                      Empty if nothing was.
+                    description: Stands for what was last stored as a WorkloadRevision,
+                      if anything was.
                     type: string
-                    default: ""
                   good:
                     description: The last spec that became ready.
                     type: object
@@ -606,6 +595,8 @@ spec:
                           type: integer
                         replicas:
                           type: integer
+            default:
+              observedGeneration: 0
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -659,7 +650,6 @@ spec:
               cause:
                 description: The Workload's annotation kubernetes.io/change-cause.
                 type: string
-                default: ""
               manifests:
                 type: array
                 items:
@@ -726,7 +716,6 @@ spec:
                                 type: array
                                 items:
                                   type: string
-                      default: {}
               secrets:
                 description: Only their names.
                 type: array

@@ -26,6 +26,7 @@ class Selector(Struct, omit_defaults=True):
 class Preference(Struct, omit_defaults=True):
     name: str
     weight: Count = 1
+    """1 by default."""
     min: Count = 0
     max: Count | None = None
     tier: Count = 0
@@ -35,6 +36,7 @@ class Preference(Struct, omit_defaults=True):
 class Placement(Struct, omit_defaults=True):
     cluster_selector: Selector = msgspec.field(default_factory=Selector)
     spread: Literal["region", "zone", "cluster"] = "zone"
+    """zone by default."""
     rebalance: bool = False
     """Whether running replicas move to even out the shares."""
     clusters: list[Preference] = msgspec.field(default_factory=list)
@@ -130,8 +132,8 @@ class Memory(Struct, omit_defaults=True):
     """When that generation was written, or that confirmation."""
     digest: str = ""
     """Of what the revision delivers."""
-    recorded: str = ""
-    """Stands for what was last stored as a WorkloadRevision. Empty if nothing was."""
+    recorded: str | None = None
+    """Stands for what was last stored as a WorkloadRevision, if anything was."""
     good: LastGood | None = None
     trial: str = ""
     """The zone where the revision has arrived and is not ready."""

@@ -39,7 +39,7 @@ def is_due(seen: Situation, decision: Decision) -> bool:
     return bool(irreplaceable or has_past) and _is_valid(decision)
 
 
-async def keep(seen: Situation, decision: Decision, ctx: Context) -> str:
+async def keep(seen: Situation, decision: Decision, ctx: Context) -> str | None:
     """Returns the new `Memory.recorded`. A history that cannot be written holds up no rollout or failover."""
     workload = seen.workload
     try:

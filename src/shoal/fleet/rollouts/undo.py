@@ -86,7 +86,7 @@ def restored(live: Json, target: Entry) -> Json:
         else each
         for each in target.manifests
     ]
-    overrides = msgspec.to_builtins(target.overrides)
+    overrides = [{k: v for k, v in each.items() if v != {}} for each in msgspec.to_builtins(target.overrides)]
     spec |= {
         "replicas": first_replicas(manifests) if reassigned else total,
         "manifests": manifests,
