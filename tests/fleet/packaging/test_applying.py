@@ -5,11 +5,13 @@ import json
 import msgspec
 import pytest
 
-from shoal.fleet import names
+from shoal.fleet import names, packed
 from shoal.fleet.parts import parts_of
 from shoal.fleet.workload import Workload
+from shoal.kube.documents import parse_documents
 from shoal.sandbox.sync_client import SyncClient
 from tests.fleet.commands import deployment, manifest, shoal_fleet, workload
+from tests.fleet.packaging.large import dashboards, definition
 from tests.fleet.whole.user import autoscaler
 from tests.waiting import eventually
 
@@ -80,7 +82,7 @@ def test_placement_set_elsewhere_is_kept_and_a_manifests_own_is_taken_back(apply
     )
     apply(workload(manifests=[deployment()]))
     placement = spec(hub)["placement"]
-    assert (placement["spread"], placement["rebalance"]) == ("zone", True) and "overrides" not in spec(hub)
+    assert (placement.get("spread"), placement["rebalance"]) == (None, True) and "overrides" not in spec(hub)
     assert placement["clusterSelector"]["matchExpressions"][0]["values"] == ["gold"]
 
 
@@ -281,3 +283,34 @@ def test_a_tenant_needs_only_the_tenant_role(apply, hub, hub_plane, namespace):
     assert f"{namespace}/web" in shoal_fleet("status", kubeconfig=ada).out
     assert "Secrets stay" in shoal_fleet("delete", "web", kubeconfig=ada).err
     assert not hub.list(names.WORKLOADS, namespace)
+
+
+def test_a_printed_workload_stays_as_it_is_in_git_however_it_is_applied(hub, hub_plane, namespace, tmp_path):
+    def synced(name, image, patch, *more):
+        web = deployment(name, image=image)
+        web["spec"]["template"]["metadata"]["creationTimestamp"] = None
+        overrides = [{"patches": [{"kind": "Deployment", "name": name, "patch": patch}]}]
+        given = workload(name, manifests=[web, *more], overrides=overrides)
+        printed = shoal_fleet("apply", "--print", "-f", "-", "--cluster", "a,max=3", documents=[given]).out
+        (file := tmp_path / "git.yaml").write_text(printed)
+        server_side = "ServerSideApply=true" in printed
+        hub_plane.kubectl("apply", "-n", namespace, "-f", str(file), f"--server-side={server_side}")
+        live = hub.get(names.WORKLOADS, name)
+        assert live["spec"] == parse_documents(printed.encode(), "git")[0]["spec"]
+        # Without this field, kstatus takes a Workload that the hub has yet to see for a healthy one.
+        assert live["status"]["observedGeneration"] != live["metadata"]["generation"]
+        return server_side
+
+    plain, deleting = {"spec": {"paused": True}}, {"spec": {"paused": None}}
+    assert [synced("web", image, plain) for image in "12"] == [False, False]
+    assert [synced("api", image, deleting) for image in "12"] == [True, True]
+    assert synced("escaped", "1", plain, dashboards(kib=50, text="<&>"))
+    assert not synced("nearly", "1", plain, dashboards(kib=245))
+
+
+def test_a_large_install_is_unchanged_by_any_one_of_its_files(apply, hub):
+    files = [deployment(), definition("gadgets"), definition("widgets"), dashboards()]
+    apply(*files)
+    assert all("unchanged" in apply(*some).out for some in (files, files[1:2]))
+    apply(changed := definition("gadgets", note="new"))
+    assert packed.unpack(spec(hub)["manifests"]) == [files[0], changed, *files[2:]]

@@ -86,6 +86,7 @@ def apply(
     from shoal.fleet.packaging import applying, files
     from shoal.fleet.packaging.checks import check_workload
     from shoal.fleet.packaging.package import Choices, package
+    from shoal.fleet.packaging.printing import for_git
     from shoal.fleet.packaging.warnings import remarks_on
     from shoal.kube.config.kubeconfig import load_config
     from shoal.kube.documents import dump_documents
@@ -120,7 +121,7 @@ def apply(
             _note(
                 f"Secrets are never printed. Create these on the hub, beside the Workload: {', '.join(left_out)}"
             )
-        workloads: list[object] = [each.workload for each in packages]
+        workloads: list[object] = [for_git(each.workload, _note) for each in packages]
         if output is options.Format.TEXT:
             typer.echo(dump_documents(workloads), nl=False)
         else:

@@ -6,6 +6,7 @@ from shoal import Condition
 from shoal.fleet import names
 from shoal.fleet.hub.holding import Holding
 from shoal.fleet.hub.situation import Decision, Situation
+from shoal.fleet.hub.stalling import stalled
 from shoal.fleet.scheduling.everywhere import goes_everywhere
 from shoal.fleet.scheduling.reasons import listed
 from shoal.fleet.scheduling.sites import State
@@ -47,6 +48,7 @@ def status_of(seen: Situation, decision: Decision, refusal: str = "") -> Workloa
             _condition("Placed", placed, remark),
             _condition("Applied", applied),
             _condition("Ready", ready),
+            *stalled(seen, decision, ready),
             *([decision.whole] if decision.whole else ()),
         ],
         memory=decision.memory,

@@ -13,6 +13,7 @@ from shoal.fleet.admin.install import find, require_hub
 from shoal.fleet.agent.manifests import dig
 from shoal.fleet.hooks import is_hook, never_runs
 from shoal.fleet.packaging.checks import check_workload
+from shoal.fleet.packaging.fitting import fitted
 from shoal.fleet.packaging.identity import Scopes, manifests_of
 from shoal.fleet.packaging.merging import absent, merged
 from shoal.fleet.packaging.ownership import Key, check_sharing, name_for
@@ -112,6 +113,7 @@ def _next(package: Package, live: Json | None, prune: bool) -> Json:
         )
     result = merged(package, live, datetime.now(UTC).isoformat(), prune=prune)
     try:
+        result = fitted(result, live)
         check_workload({key: value for key, value in result.items() if key != "status"})
     except InputError as error:
         if kept := absent(package, result):
@@ -199,6 +201,8 @@ def _duplicated(workload: Json) -> bool:
 
 def _change(before: Json | None, after: Json) -> Change:
     metadata = after["metadata"]
-    same = before is not None and before["metadata"]["resourceVersion"] == metadata["resourceVersion"]
+    # The version may change by itself, when a write first stores the default status.
+    version = {"resourceVersion": metadata["resourceVersion"]}
+    same = before is not None and before | {"metadata": before["metadata"] | version} == after
     action = "unchanged" if same else "configured" if before else "created"
     return Change(after["kind"], metadata.get("namespace", ""), metadata["name"], action)
