@@ -288,18 +288,16 @@ spec:
                               type: array
                               items:
                                 type: string
-                    default: {}
                   spread:
+                    description: zone by default.
                     type: string
                     enum:
                     - cluster
                     - region
                     - zone
-                    default: zone
                   rebalance:
                     description: Whether running replicas move to even out the shares.
                     type: boolean
-                    default: false
                   clusters:
                     description: A cluster that is not listed has weight 1.
                     type: array
@@ -311,15 +309,14 @@ spec:
                         name:
                           type: string
                         weight:
+                          description: 1 by default.
                           type: integer
                           minimum: 0
                           maximum: 1000000
-                          default: 1
                         min:
                           type: integer
                           minimum: 0
                           maximum: 1000000
-                          default: 0
                         max:
                           type: integer
                           minimum: 0
@@ -330,7 +327,6 @@ spec:
                           type: integer
                           minimum: 0
                           maximum: 1000000
-                          default: 0
                   failover:
                     description: By default a stateless workload fails over, and a
                       stateful one does not.
@@ -348,8 +344,6 @@ spec:
                     - apart
                     - duplicated
                     - whole
-                default:
-                  clusterSelector: {}
               manifests:
                 type: array
                 items:
@@ -422,7 +416,6 @@ spec:
                                 type: array
                                 items:
                                   type: string
-                      default: {}
               adoptions:
                 description: '`shoal fleet apply --adopt` writes these, and removes
                   them once the members have acted.'
@@ -458,10 +451,6 @@ spec:
                       description: The application runs there, so no Helm hook is
                         due.
                       type: boolean
-                      default: false
-            default:
-              placement:
-                clusterSelector: {}
           status:
             type: object
             properties:
@@ -561,10 +550,9 @@ spec:
                     type: string
                     default: ""
                   recorded:
-                    description: Stands for what was last stored as a WorkloadRevision.
-                      Empty if nothing was.
+                    description: Stands for what was last stored as a WorkloadRevision,
+                      if anything was.
                     type: string
-                    default: ""
                   good:
                     description: The last spec that became ready.
                     type: object
@@ -671,6 +659,8 @@ spec:
                     type: array
                     items:
                       type: string
+            default:
+              observedGeneration: 0
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -724,7 +714,6 @@ spec:
               cause:
                 description: The Workload's annotation kubernetes.io/change-cause.
                 type: string
-                default: ""
               manifests:
                 type: array
                 items:
@@ -791,7 +780,6 @@ spec:
                                 type: array
                                 items:
                                   type: string
-                      default: {}
               secrets:
                 description: Only their names.
                 type: array

@@ -43,6 +43,7 @@ def apply(
     from shoal.fleet.packaging import applying, files
     from shoal.fleet.packaging.checks import check_workload
     from shoal.fleet.packaging.package import Choices, package
+    from shoal.fleet.packaging.printing import for_git
     from shoal.fleet.packaging.warnings import remarks_on
     from shoal.kube.client import Client
     from shoal.kube.config.kubeconfig import load_config
@@ -71,7 +72,7 @@ def apply(
             _note(
                 f"Secrets are never printed. Create these on the hub, beside the Workload: {', '.join(left_out)}"
             )
-        workloads: list[object] = [each.workload for each in packages]
+        workloads: list[object] = [for_git(each.workload, _note) for each in packages]
         if output is options.Format.TEXT:
             typer.echo(dump_documents(workloads), nl=False)
         else:
