@@ -143,14 +143,16 @@ def test_an_application_is_adopted_broken_diagnosed_rolled_back_and_drained(admi
 
         broken = [probed(3, "web:missing"), service(), settings(), login("n3w")]
         changes = run(shop, "diff", documents=broken, code=1)
-        assert "- image: web:1" in words(changes).replace("- -", "-") or "image: web:1" in changes
-        assert "image: web:missing" in changes and "+  password: '*** (after)'" in changes
+        assert (
+            "- image: web:1 + image: web:missing" in words(changes)
+            and "+  password: '*** (after)'" in changes
+        )
         for secret in ("s3cret", "n3w"):
             assert secret not in changes and base64.b64encode(secret.encode()).decode() not in changes
         shop.apply(*broken)
         describe = ("describe", "web", "-n", shop.namespace)
-        until(lambda: "ImagePull" in shoal_fleet(*describe, kubeconfig=admin.kubeconfig).out)
-        assert "web:missing" in shoal_fleet(*describe, kubeconfig=admin.kubeconfig).out
+        cause = "cannot pull the image web:missing"
+        until(lambda: cause in words(shoal_fleet(*describe, kubeconfig=admin.kubeconfig).out))
         admin.shoal("rollout", "undo", "web", "-n", shop.namespace)
         shop.await_reason("Ready")
         shop.await_ready(running)
@@ -174,9 +176,14 @@ def test_adoption_changes_only_what_it_said_and_the_old_managers_fields_become_t
     pod = {"restartPolicy": "Never", "containers": [{"name": "main", "image": "migrate:1"}]}
     migrate = manifest("Job", "migrate", "batch/v1", hook, spec={"template": {"spec": pod}})
     claim = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
-    rest = [web(1, name="cart"), autoscaler(2, 6), manifest("PersistentVolumeClaim", "data", spec=claim), migrate]
+    rest = [
+        web(1, name="cart"),
+        autoscaler(2, 6),
+        manifest("PersistentVolumeClaim", "data", spec=claim),
+        migrate,
+    ]
     old_settings = manifest("ConfigMap", "settings", data={"colour": "red", "retired": "yes"})
-    kubectl(shop, ONE, "apply", "-f", "-", documents=[probed(3), old_settings, login("theirs"), *rest])
+    kubectl(shop, ONE, "apply", "-f", "-", documents=[probed(3), old_settings, login("ours"), *rest])
     install(shop, TWO, [probed(3), settings(), login("ours"), *rest], "helm", HELM_MARKS)
     install(shop, THREE, [settings()], "helm", HELM_MARKS)
     shop.autoscale(TWO, 6)
@@ -189,15 +196,19 @@ def test_adoption_changes_only_what_it_said_and_the_old_managers_fields_become_t
 
     with Watcher(shop) as watcher:
         # Removing a field restarts pods as surely as changing one does.
-        refusal = run(shop, "apply", "--adopt", "--allow-changes", documents=[web(3, "web:2"), *others], code=1)
+        refusal = run(
+            shop, "apply", "--adopt", "--allow-changes", documents=[web(3, "web:2"), *others], code=1
+        )
         assert '.containers[main].image: "web:1" -> "web:2"' in refusal and "env[MODE]" in refusal
         assert f"the pods of Deployment web on {ONE} would restart" in refusal
-        assert "would go from" in run(shop, "diff", "--adopt", "--cluster", f"{TWO},max=4", documents=files, code=2)
-        refusal = run(shop, "apply", "--adopt", documents=files, code=1)
-        assert f"in ConfigMap settings on {ONE}, Secret login on {ONE}." in refusal.replace(
-            f"Secret login on {ONE}, ConfigMap settings on {ONE}", f"ConfigMap settings on {ONE}, Secret login on {ONE}"
+        assert "would go from" in run(
+            shop, "diff", "--adopt", "--cluster", f"{TWO},max=4", documents=files, code=2
         )
-        assert 'data.retired: "yes" -> (absent)' in refusal and "data.password: *** -> *** (new)" in refusal
+        refusal = run(shop, "diff", "--adopt", documents=[probed(3), settings(), login("n3w"), *rest], code=2)
+        assert "its value of password would be lost" in refusal and "n3w" not in refusal
+        refusal = run(shop, "apply", "--adopt", documents=files, code=1)
+        assert f"in ConfigMap settings on {ONE}. Make them agree" in refusal
+        assert 'data.retired: "yes" -> (absent)' in refusal
         assert f"{THREE}: runs no replica, and keeps ConfigMap settings outside the fleet" in refusal
         assert not admin.hub.list(names.WORKLOADS, shop.namespace) and not shop.objects(ONE)
 
@@ -210,6 +221,7 @@ def test_adoption_changes_only_what_it_said_and_the_old_managers_fields_become_t
         assert watcher.catch_up().disturbances == [] and not shop.objects(THREE)
         assert {member: uids(shop.list(member, "jobs")) for member in jobs} == jobs
 
+    assert "Apply them with 9 first" in run(shop, "apply", documents=[web(4), *others], code=2)
     shop.apply(web(3), *others)
     shop.await_reason("Ready")
     for member in (ONE, TWO):
@@ -246,6 +258,8 @@ def test_a_conflict_ends_by_adoption_and_the_next_one_stays(fleet, admin, shop):
     assert got(shop, TWO, "configmaps", "later")["data"] == {"colour": "green"}
 
     changes = run(shop, "diff", "--prune", "--cluster", f"{TWO},max=2", documents=files, code=1)
-    assert f"--- hub/ConfigMap/{shop.namespace}/later" in changes and f"{TWO} Deployment web 5 2" in words(changes)
+    assert f"--- hub/ConfigMap/{shop.namespace}/later" in changes and f"{TWO} Deployment web 5 2" in words(
+        changes
+    )
     admin.shoal("failover", THREE)
     assert f"{THREE} is failed" in run(shop, "apply", "--adopt", documents=files, code=2)

@@ -41,7 +41,11 @@ class Watcher(ExitStack):
             return {each["metadata"]["resourceVersion"] for each in objects}
 
         for (member, kind), store in self._stores.items():
-            until(lambda m=member, k=kind, s=store: versions(self.tenant.list(m, k)) == versions([*s.items.values()]))
+            until(
+                lambda m=member, k=kind, s=store: (
+                    versions(self.tenant.list(m, k)) == versions([*s.items.values()])
+                )
+            )
         return self
 
     def _pod_changed(self, member, old, new):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from shoal.fleet.assignment import Difference, Finding
 from shoal.fleet.packaging.applying import Prepared
+from shoal.fleet.parts import parts_of
 from shoal.fleet.preview.forecast import Forecast
 from shoal.fleet.preview.placement import short
 from shoal.fleet.scheduling.everywhere import goes_everywhere
@@ -64,7 +65,7 @@ class Plan:
                         f"the pods of {short(each.key)} on {cluster} would restart. Make the files say what "
                         "runs, with an override where members differ, and apply the change after the adoption"
                     )
-        return [*found, *self._rescaled(), *self._replaced()]
+        return [*found, *self._copies(), *self._rescaled(), *self._replaced()]
 
     def changes(self) -> list[str]:
         """The objects that would be changed or made, other than by dividing a bound."""
@@ -86,7 +87,7 @@ class Plan:
         if (adoption := self.adoptions.get(cluster)) is None:
             return "has nothing to adopt"
         shares = [f"{short(part)} at {count(n, 'replica')}" for part, n in adoption.replicas.items()]
-        return ", ".join([f"adopts {count(len(adoption.uids), 'object')}", *shares])
+        return ", ".join(filter(None, (f"adopts {count(len(adoption.uids), 'object')}", some(shares, 4))))
 
     def _about(self, cluster: str, finding: Finding) -> Iterator[str]:
         what = short(finding.key)
@@ -115,6 +116,17 @@ class Plan:
         field = change.path.removeprefix("spec.")
         total = field != "replicas" and field in self.prepared.package.totals.get(finding.key, ())
         return total and not goes_everywhere(self.forecast.seen.workload)
+
+    def _copies(self) -> Iterator[str]:
+        """Several members' databases are not replicas of one, which a lower total could take away."""
+        workload = self.forecast.seen.workload
+        for part in () if workload.spec.placement.mode in ("duplicated", "apart") else parts_of(workload):
+            holders = [name for name, each in self.adoptions.items() if part.key in each.replicas]
+            if part.stateful and len(holders) > 1:
+                yield (
+                    f"{short(part.key)} has data in {some(holders, 3)}. Add --duplicate if each is a copy of "
+                    "its own, or --apart if their replicas are to be divided"
+                )
 
     def _rescaled(self) -> Iterator[str]:
         then, workload = self.forecast.then, self.forecast.seen.workload

@@ -101,4 +101,8 @@ async def _unfinished(hub: Client, package: Package, adoption: Adoption) -> str:
     if status is None or status.sequence != assignment.spec.sequence:
         return "its agent has not answered"
     applied = next((each for each in status.conditions if each.type == "Applied"), None)
+    if applied and applied.reason in ("Conflict", "Immutable"):
+        raise ShoalError(
+            printable(f"{adoption.cluster} did not adopt all of {package.name}: {applied.message}")
+        )
     return "" if applied and applied.status == "True" else applied.message if applied else "it is applying"

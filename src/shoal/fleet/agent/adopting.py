@@ -61,17 +61,32 @@ class Adopter:
                 fields = [field for field, _ in error.fields]
                 raise Refused("Rejected", f"the member refuses its {some(fields, 3) or 'data'}") from None
             raise
+        if lost := takeover.lost_keys(self._ref, live, result):
+            raise Refused(
+                "Conflict",
+                f"its value of {some(lost, 3)} would be lost. Give the files the member's value, "
+                "or leave the Secret out of them",
+            )
         entries = takeover.entries_after(managers, applied, result)
         return Rehearsal(result, entries, takeover.foreign_fields(managers))
 
-    async def take(self, intent: Json, uid: str, keep_replicas: bool) -> bytes:
-        """Moves the old managers' fields to the fleet's. That changes no value, and makes the object ours."""
+    async def take(self, intent: Json, uid: str, replicas: int | None, keep_replicas: bool) -> bytes:
+        """Moves the old managers' fields to the fleet's. That changes no value, and makes the object ours.
+
+        `replicas` is what the inspection found. With `keep_replicas` an autoscaler may have changed that.
+        """
         live = await self.read()
         if live["metadata"]["uid"] != uid:
             raise Refused("Conflict", "it was replaced on the member while it was being adopted")
+        if (
+            not keep_replicas
+            and value_at(live, path_of(intent)) not in (replicas, None)
+            and replicas is not None
+        ):
+            raise Refused("Conflict", "it was scaled after it was inspected. Adopt it again")
         rehearsal = await self.rehearse(intent, live, keep_replicas, foreign=True)
         if takeover.restarts(self._ref, live, rehearsal.result):
-            raise Refused("Conflict", "it has changed since it was inspected, and its pods would restart")
+            raise Refused("Conflict", "it was changed after it was inspected, and its pods would restart")
         version = live["metadata"]["resourceVersion"]
         return await self._patch({"resourceVersion": version, "managedFields": rehearsal.entries})
 

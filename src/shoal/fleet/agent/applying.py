@@ -186,10 +186,7 @@ class Applier:
         if live:
             adopting = self._may_adopt(live)
             if adopting and live.fields_of(manager) is None:
-                adopter = Adopter(self._client, ref, resource, manager)
-                live = self._objects.learn(
-                    resource, await adopter.take(intent, live.uid, self.is_autoscaled(each))
-                )
+                live = await self._take(each, resource, intent, live)
             inherited = (each.secret or ref.is_container) and self._inherits(ref, live)
             if not (live.belongs_to(self.name) or inherited or adopting):
                 if each.secret and self.is_shared(ref, live):
@@ -240,6 +237,13 @@ class Applier:
         if ref.is_definition:
             self._defined_until = monotonic() + _ESTABLISH_SECONDS
         return written
+
+    async def _take(self, each: Rendered, resource: Resource, intent: Json, live: Live) -> Live:
+        adopter = Adopter(self._client, each.ref, resource, self.manager_of(each))
+        found = self.spec.adoption.replicas.get(each.ref.key) if self.spec.adoption else None
+        return self._objects.learn(
+            resource, await adopter.take(intent, live.uid, found, self.is_autoscaled(each))
+        )
 
     async def served(self, ref: Ref) -> Resource:
         while True:

@@ -102,6 +102,12 @@ def restarts(ref: Ref, live: Json, result: Json) -> bool:
     return bool(dig(live, *path) != dig(result, *path))
 
 
+def lost_keys(ref: Ref, live: Json, result: Json) -> list[str]:
+    """A Secret's values that would be gone. A chart makes up a new password each time that it is rendered."""
+    before, after = ((each.get("data") or {}) if is_secret(ref) else {} for each in (live, result))
+    return [key for key, value in before.items() if value and after.get(key) != value]
+
+
 def tools_of(live: Json) -> list[str]:
     tools = {tool for (field, key), tool in _MARKS.items() if dig(live, "metadata", field, key)}
     if any(each["manager"].startswith("argocd") for each in live["metadata"].get("managedFields", ())):

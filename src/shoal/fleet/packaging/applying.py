@@ -20,6 +20,7 @@ from shoal.fleet.packaging.ownership import Key, check_sharing, name_for
 from shoal.fleet.packaging.package import Package, leader_of
 from shoal.fleet.packaging.totals import described
 from shoal.fleet.packaging.warnings import remarks_on
+from shoal.fleet.parts import key_of
 from shoal.kube.builtin import built_in
 from shoal.kube.client import Client
 from shoal.kube.errors import AlreadyExists, Conflict, Forbidden
@@ -203,15 +204,13 @@ def _trespasses(package: Package, tenant: Json) -> Iterator[str]:
 def surprises(package: Package, live: Json | None, written: Json) -> Iterator[str]:
     asked, replicas = package.workload["spec"].get("replicas"), written["spec"].get("replicas")
     leads = package.replicas is not None or leader_of(package.manifests) == leader_of(manifests_of(written))
-    if totals := list(described(adopted_totals(written))):
-        yield f"{package.name} has the totals that it was adopted with, until the files change them: {some(totals, 3)}"
-    if package.adoptions:
-        if replicas not in (asked, None):
-            yield (
-                f"{package.name} has {count(replicas, 'replica')} in all. If the files' {asked} changes, "
-                "the new number is the total"
-            )
-    elif leads and asked is not None and replicas not in (asked, None):
+    totals = adopted_totals(written)
+    if not package.adoptions and (leader := leader_of(manifests_of(written))):
+        totals.pop(key_of(leader, package.namespace), None)  # It may have been scaled since.
+    if totals:
+        listed = some(list(described(totals)), 3)
+        yield f"{package.name} has the totals that it was adopted with. Write them into the files: {listed}"
+    if not package.adoptions and leads and asked is not None and replicas not in (asked, None):
         yield (
             f"{package.name} stays at {replicas} replicas, since the number given here has not changed. "
             f'"kubectl scale workload/{package.name} -n {package.namespace} --replicas {asked}" changes it'

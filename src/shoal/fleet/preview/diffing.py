@@ -10,6 +10,7 @@ from shoal.fleet.admin.install import find
 from shoal.fleet.hooks import hook_of
 from shoal.fleet.packaging.applying import Prepared, secret_after, surprises
 from shoal.fleet.packaging.authorship import LAST_APPLIED
+from shoal.fleet.packaging.fitting import unpacked
 from shoal.fleet.packaging.identity import Scopes, manifests_of
 from shoal.fleet.packaging.package import APPLIED
 from shoal.fleet.preview.forecast import Forecaster, as_stored, spec_of
@@ -29,7 +30,7 @@ async def diff(
     """Whether anything would change."""
     changed = []
     for each in prepared:
-        lines = list(_workload_lines(each.live, each.wanted))
+        lines = list(_workload_lines(each.live and unpacked(each.live), unpacked(each.wanted)))
         for secret in each.package.secrets:
             stored = await find(hub, SECRETS, secret["metadata"]["name"], each.package.namespace)
             lines += _secret_lines(stored, secret)
@@ -75,6 +76,9 @@ def _settings(workload: Json) -> Json:
     annotations = {k: v for k, v in (metadata.get("annotations") or {}).items() if k not in _BOOKKEEPING}
     given = {"labels": metadata.get("labels"), "annotations": annotations}
     spec = {k: v for k, v in spec_of(workload).items() if k not in ("manifests", "adoptions")}
+    for patch in (patch for override in spec.get("overrides", ()) for patch in override["patches"]):
+        if patch["kind"] == "Secret":
+            patch["patch"] = "***"
     return {"metadata": {field: values for field, values in given.items() if values}, "spec": spec}
 
 

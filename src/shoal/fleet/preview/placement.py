@@ -57,9 +57,12 @@ async def after_change(hub: Client, cluster: Json, spec: Json) -> list[Forecast]
 def _rows(now: Counts, then: Counts) -> Iterator[tuple[str, str, str, str]]:
     for name in sorted(now.keys() | then.keys()):
         sides = now.get(name), then.get(name)
-        for part in {**(sides[0] or {}), **(sides[1] or {})} or ("",):
-            before, after = ("-" if s is None else str(s.get(part, 0)) if part else "yes" for s in sides)
-            yield name, short(part) or "(its objects)", before, after
+        for part in {**(sides[0] or {}), **(sides[1] or {})}:
+            before, after = ("-" if side is None else str(side.get(part, 0)) for side in sides)
+            yield name, short(part), before, after
+        if not any(sides):
+            before, after = ("-" if side is None else "all" for side in sides)
+            yield name, "its objects", before, after
 
 
 def _without_zeros(counts: Counts) -> Counts:
