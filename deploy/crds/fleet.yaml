@@ -251,8 +251,8 @@ spec:
             type: object
             properties:
               replicas:
-                description: For the first Deployment, StatefulSet or ReplicaSet,
-                  in all. Any others have their manifest's number.
+                description: For the first Deployment, StatefulSet or other divided
+                  object, in all. Any others have their manifest's number.
                 type: integer
                 minimum: 0
                 maximum: 1000000

@@ -639,6 +639,8 @@ def test_a_custom_object_is_scaled_at_its_kinds_path_and_is_ready_when_it_says_s
     version["schema"]["openAPIV3Schema"]["x-kubernetes-preserve-unknown-fields"] = True
     scale = {"specReplicasPath": ".spec.pool.size", "statusReplicasPath": ".status.size"}
     version["subresources"] = {"status": {}, "scale": scale}
+    column = {"name": "Ready", "type": "string", "jsonPath": '.status.conditions[?(@.type=="Ready")].status'}
+    version["additionalPrinterColumns"] = [column]
     toy = manifest(f"{group}/v1", "Toy", "toy", spec={"pool": {"size": 9}})
     shares, toys = [Share(f"Toy/{shop.namespace}/toy", 2, 1, 5)], f"toys.{group}"
 
@@ -652,7 +654,7 @@ def test_a_custom_object_is_scaled_at_its_kinds_path_and_is_ready_when_it_says_s
     assign(".spec.replicas")
     says(shop, "its kind scales .spec.pool.size, not .spec.replicas", type="Applied")
     assign(".spec.pool.size")
-    says(shop, "is rolling out")
+    says(shop, "it has no status, so its controller may not be running")
     assert shop.get(toys, "toy")["spec"] == {"pool": {"size": 2}}
     report("False", 2)
     says(shop, "/toy is not ready: no batteries")

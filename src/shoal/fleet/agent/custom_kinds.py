@@ -1,5 +1,6 @@
 """What the member's own CRDs say of a kind. They can be large, so they are read when needed and not watched."""
 
+import re
 from time import monotonic
 
 import msgspec
@@ -12,6 +13,7 @@ from shoal.kube.errors import NotFound
 from shoal.kube.resources import CRDS
 
 _KEEP_SECONDS = 600.0
+_READY = re.compile(r"""type *== *["']Ready["']""")
 
 
 class Scale(Struct):
@@ -27,6 +29,8 @@ class CustomKind(msgspec.Struct, frozen=True):
     counts_ready: bool = False
     """Its schema has status.readyReplicas, so that if the field is absent, none is ready."""
     counts_updated: bool = False
+    promises_ready: bool = False
+    """kubectl prints its Ready condition, so a running controller would give it one."""
 
     def objection(self, path: str) -> str:
         """Why its objects cannot be divided at that path, if they cannot."""
@@ -52,8 +56,13 @@ class _Schema(Struct):
     root: _Field = msgspec.field(default_factory=_Field, name="openAPIV3Schema")
 
 
+class _Column(Struct):
+    json_path: str = ""
+
+
 class _Version(Struct):
     name: str
+    additional_printer_columns: list[_Column] = msgspec.field(default_factory=list)
     schema: _Schema = msgspec.field(default_factory=_Schema)
     subresources: _Subresources = msgspec.field(default_factory=_Subresources)
 
@@ -71,8 +80,9 @@ def kind_in(crd: bytes, version: str) -> CustomKind:
         if each.name == version:
             status = msgspec.json.decode(each.schema.root.properties.get("status", b"{}"), type=_Field)
             has = each.subresources
-            counts = (name in status.properties for name in ("readyReplicas", "updatedReplicas"))
-            return CustomKind(has.scale, has.status is not None, *counts)
+            ready, updated = (name in status.properties for name in ("readyReplicas", "updatedReplicas"))
+            promises = any(_READY.search(column.json_path) for column in each.additional_printer_columns)
+            return CustomKind(has.scale, has.status is not None, ready, updated, promises)
     return CustomKind()
 
 

@@ -36,6 +36,8 @@ class Explainer:
         """Of a custom object, which may be a part that is already waiting for its replicas."""
         # Flux marks all its objects as reconciling at every interval.
         trouble = "" if self._round.is_recent(health.rechecked_at) else health.trouble
+        if health.blank and (await self._kinds.read(ref)).promises_ready:
+            trouble = "it has no status, so its controller may not be running"
         unproven = not (trouble or health.dated or readiness.waiting)
         if unproven and self._round.is_recent(health.changed_at, _FIRST_WORD):
             # No status, or one that may be about the spec before, would let a rollout go on at once.

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from shoal.fleet.agent.causes import clipped, gist
 from shoal.fleet.agent.manifests import dig
-from shoal.fleet.dividing import ROLLOUT, kind_of
+from shoal.fleet.dividing import ROLLOUT, kind_of, replicas_of
 from shoal.fleet.services.names import MCS_GROUP
 from shoal.kube.resources import Json
 
@@ -29,6 +29,8 @@ class Health(msgspec.Struct, frozen=True, gc=False):
     """Its status says that it is ready, and does not merely lack a complaint."""
     dated: bool = True
     """Its status says which generation it is about."""
+    blank: bool = False
+    """It has no status at all."""
     generation: int = 0
     changed_at: datetime | None = None
     rechecked_at: datetime | None = None
@@ -67,11 +69,18 @@ def _verdict(obj: Json) -> Health:
         return Health(affirmed=True)
     listed = dig(status, "conditions")
     conditions = {str(dig(each, "type")): each for each in listed} if isinstance(listed, list) else {}
-    ready = conditions.get("Ready") or conditions.get("Available")
+    # What is scaled to 0 is not Available, and is not meant to be.
+    ready = conditions.get("Ready") or (None if replicas_of(obj) == 0 else conditions.get("Available"))
     # cert-manager dates only its conditions.
     observed = next((n for n in map(observed_generation, (status, ready)) if n is not None), None)
     current = observed is None or observed >= generation
     if kind_of(obj) == ROLLOUT:
+        referred = dig(obj, "metadata", "annotations", "rollout.argoproj.io/workload-generation")
+        if dig(obj, "spec", "workloadRef") and referred not in (
+            None,
+            dig(status, "workloadObservedGeneration"),
+        ):
+            current = False
         return _of_rollout(status) if current and observed is not None else Health(_UNSEEN, busy=True)
 
     def holds(condition: object, value: str) -> bool:
@@ -87,7 +96,7 @@ def _verdict(obj: Json) -> Health:
             return Health(_words(condition), busy=True)
     if not current:
         return Health(_UNSEEN, busy=True)
-    return Health(affirmed=holds(ready, "True"), dated=observed is not None)
+    return Health(affirmed=holds(ready, "True"), dated=observed is not None, blank=status is None)
 
 
 def _of_rollout(status: object) -> Health:
