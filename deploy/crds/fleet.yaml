@@ -252,7 +252,7 @@ spec:
             properties:
               replicas:
                 description: For the first Deployment, StatefulSet or other divided
-                  object, in all. Any others have their manifest's number.
+                  object, in all. Others have their manifest's number.
                 type: integer
                 minimum: 0
                 maximum: 1000000

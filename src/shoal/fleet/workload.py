@@ -66,7 +66,7 @@ class Override(Struct, omit_defaults=True):
 
 class WorkloadSpec(Struct, omit_defaults=True):
     replicas: Count | None = None
-    """For the first Deployment, StatefulSet or other divided object, in all. Any others have their manifest's number."""
+    """For the first Deployment, StatefulSet or other divided object, in all. Others have their manifest's number."""
     placement: Placement = msgspec.field(default_factory=Placement)
     manifests: list[dict[str, Any]] = msgspec.field(default_factory=list)
     secrets: list[str] = msgspec.field(default_factory=list)
