@@ -8,6 +8,7 @@ import msgspec
 
 from shoal import Column, Object, Struct, resource
 from shoal.fleet import names
+from shoal.fleet.dividing import with_replicas
 from shoal.fleet.parts import is_part
 from shoal.fleet.workload import Override
 from shoal.kube.resources import Json
@@ -57,14 +58,6 @@ def name_of(workload: str, manifests: list[Json], overrides: list[Override], sec
     """Equal content has one name. As for a Deployment, another replica count is not another revision."""
     uncounted = [with_replicas(each, None) if is_part(each) else each for each in manifests]
     return f"{label_of(workload)}-{_hash([uncounted, overrides, sorted(set(secrets))])}"
-
-
-def with_replicas(part: Json, replicas: object) -> Json:
-    """None removes the field."""
-    if not isinstance(spec := part.get("spec"), dict):
-        return part
-    rest = {key: value for key, value in spec.items() if key != "replicas"}
-    return part | {"spec": rest if replicas is None else rest | {"replicas": replicas}}
 
 
 def _hash(value: object) -> str:

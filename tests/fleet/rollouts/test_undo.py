@@ -2,6 +2,7 @@
 
 import pytest
 
+from shoal.fleet.dividing import DIVIDE
 from shoal.fleet.rollouts.history import Entry
 from shoal.fleet.rollouts.undo import restored
 from tests.fleet.commands import deployment, manifest, workload
@@ -29,3 +30,14 @@ def test_each_part_keeps_its_present_size(before, expected):
     live = workload(replicas=20, manifests=[deployment("web", 3), deployment("api", 5)])
     live["metadata"]["namespace"] = "shop"
     assert sizes(restored(live, Entry(1, None, "", False, False, before, [], []))["spec"]) == expected
+
+
+def test_a_divided_custom_object_keeps_its_size_at_its_own_path():
+    def pool(size, image):
+        marked = {"annotations": {DIVIDE: ".spec.size"}}
+        return manifest("Pool", "p", "example.com/v1", marked, spec={"size": size, "image": image})
+
+    live = workload(manifests=[deployment(), pool(9, "new")])
+    live["metadata"]["namespace"] = "shop"
+    target = Entry(1, None, "", False, False, [deployment(), pool(2, "old")], [], [])
+    assert restored(live, target)["spec"]["manifests"][1] == pool(9, "old")

@@ -11,6 +11,7 @@ from shoal.fleet import names, revision
 from shoal.fleet.admin.install import find
 from shoal.fleet.agent.manifests import dig, ref_of
 from shoal.fleet.agent.sharing import asks_to_stay
+from shoal.fleet.dividing import replicas_of, with_replicas
 from shoal.fleet.hooks import hook_of
 from shoal.fleet.hub.history import is_stamped
 from shoal.fleet.packaging.checks import check_workload
@@ -73,7 +74,7 @@ def restored(live: Json, target: Entry) -> Json:
     metadata, spec = result["metadata"], result.setdefault("spec", {})
     namespace, total = metadata["namespace"], spec.get("replicas")
     parts = {key_of(each, namespace): each for each in manifests_of(live) if is_part(each)}
-    counts = {key: dig(each, "spec", "replicas") for key, each in parts.items()}
+    counts = {key: replicas_of(each) for key, each in parts.items()}
     returning = [key_of(each, namespace) for each in target.manifests if is_part(each)]
     was, leader = next(iter(parts), None), next(iter(returning), None)
     # spec.replicas is the first part's. It passes to another part only if that replaces the first.
@@ -81,7 +82,7 @@ def restored(live: Json, target: Entry) -> Json:
     if reassigned and was and total is not None:
         counts[was] = total
     manifests = [
-        revision.with_replicas(each, counts[key])
+        with_replicas(each, counts[key])
         if is_part(each) and (key := key_of(each, namespace)) in counts
         else each
         for each in target.manifests
@@ -92,6 +93,7 @@ def restored(live: Json, target: Entry) -> Json:
         "manifests": manifests,
         "overrides": overrides,
         "secrets": target.secrets,
+        "adoptions": None,  # They were rehearsed with the present manifests.
     }
     result["spec"] = {key: value for key, value in spec.items() if value not in (None, [])}
     annotations = metadata.setdefault("annotations", {})
