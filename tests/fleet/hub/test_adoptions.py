@@ -4,7 +4,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shoal.fleet.workload import Adoption
-
 from tests.fleet.hub.model import Model
 from tests.fleet.hub.objects import autoscaler, deployment, image_of
 from tests.properties import examples

@@ -90,7 +90,10 @@ def part_readiness(
         and min(ready, status.get("availableReplicas", 0)) >= wanted
     ):
         return Readiness(progress)
-    return Readiness(progress, _trouble(status) or "is rolling out")
+    timed_out = observed >= live["metadata"].get("generation", 0) and any(
+        each.get("reason") == "ProgressDeadlineExceeded" for each in status.get("conditions") or ()
+    )
+    return Readiness(progress, _trouble(status) or "is rolling out", failed=timed_out)
 
 
 def custom_part_readiness(
