@@ -18,9 +18,10 @@ from shoal.kube.errors import KubeError, NotFound
 from shoal.kube.resources import SECRETS, Json, Resource
 from shoal.report.text import printable
 
-PATIENCE = 120.0
+PATIENCE = 600.0
+"""A busy server takes minutes over an operator's CRDs."""
 POLL = 0.25
-_ABANDONED = timedelta(minutes=15)
+_ABANDONED = timedelta(minutes=30)
 _AT_ONCE = 8
 
 

@@ -24,6 +24,8 @@ from shoal.report.text import printable
 from shoal.report.words import some
 
 _UNTOUCHED = "nothing was adopted or changed"
+_NOT_PASSED_ON = "the hub controller has not passed it on. Check that it runs, and is as new as this command"
+_HUB_PATIENCE = 120.0
 
 
 async def rehearse(
@@ -57,10 +59,10 @@ def refuse_changes(plans: list[Plan]) -> None:
 
 async def finish(hub: Client, package: Package) -> None:
     """Waits for each member, and then takes the adoptions out of the Workload."""
-    deadline = time.monotonic() + PATIENCE
+    began = time.monotonic()
     for adoption in package.adoptions:
         while why := await _unfinished(hub, package, adoption):
-            if time.monotonic() > deadline:
+            if time.monotonic() - began > (_HUB_PATIENCE if why == _NOT_PASSED_ON else PATIENCE):
                 raise ShoalError(
                     printable(
                         f"{adoption.cluster} has not finished adopting {package.name}: {why}. "
@@ -96,7 +98,7 @@ async def _unfinished(hub: Client, package: Package, adoption: Adoption) -> str:
     stored = await find(hub, names.ASSIGNMENTS, name, names.member_namespace(adoption.cluster))
     assignment = stored and msgspec.convert(stored, Assignment)
     if not assignment or assignment.spec.adoption != adoption:
-        return "the hub controller has not passed it on. Check that it runs, and is as new as this command"
+        return _NOT_PASSED_ON
     status = assignment.status
     if status is None or status.sequence != assignment.spec.sequence:
         return "its agent has not answered"

@@ -50,9 +50,10 @@ class Adopter:
             if not foreign:
                 return Rehearsal(applied, [], [])
             managers = takeover.divide(self._ref, live, applied, self._manager)
-            # Only the server knows which of the removed fields come back as defaults.
-            bare = msgspec.json.encode(takeover.stripped(applied, managers.surplus))
-            result = await self._dry_run("update", bare, "", JSON)
+            result = takeover.stripped(applied, managers.surplus)
+            if takeover.differences(self._ref, applied, result):
+                # Only the server knows which of the removed fields come back as defaults.
+                result = await self._dry_run("update", msgspec.json.encode(result), "", JSON)
         except Invalid as error:
             if fields := immutable_fields(error, intent, live, None):
                 cause = f"the files differ in {', '.join(fields)}, which cannot change (immutable)"
