@@ -467,7 +467,7 @@ spec:
                       default: false
                     reason:
                       description: Why it is not ready there, in a word. Absent if
-                        it is.
+                        it is, or if its replicas are only starting.
                       type: string
                     message:
                       description: The member's cause. Only the first ten members

@@ -9,6 +9,9 @@ from shoal import Column, Condition, Object, Struct, resource
 from shoal.fleet.names import API_VERSION
 from shoal.fleet.workload import Patch
 
+ROLLING_OUT = "is rolling out"
+"""What a Ready condition says of an object that is not ready for no known cause."""
+
 
 class Share(Struct, omit_defaults=True):
     """This member's part of one Deployment, StatefulSet, ReplicaSet or divided custom object."""

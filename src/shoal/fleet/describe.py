@@ -14,7 +14,7 @@ from shoal.fleet import names
 from shoal.fleet.admin.install import find, require_hub
 from shoal.fleet.assignment import Assignment
 from shoal.fleet.hub.holding import Holding, holding_of
-from shoal.fleet.hub.status import OFFLINE, member_fault
+from shoal.fleet.hub.status import OFFLINE, member_fault, state_of
 from shoal.fleet.status import NO_HUB, Lease, hub_is_down, workload_fault
 from shoal.fleet.workload import Placed, Workload, WorkloadStatus
 from shoal.kube.client import Client, Query
@@ -121,8 +121,7 @@ def description_of(
 
 
 def _member(placed: Placed, holding: Holding | None) -> MemberReport:
-    state = placed.reason or ("Ready" if placed.ready_replicas >= placed.replicas else "NotReady")
-    message, parts = placed.message, None
+    state, message, parts = state_of(placed), placed.message, None
     stale = state == OFFLINE
     if holding:
         # The Workload has room for only the start of a few members' messages.

@@ -81,7 +81,7 @@ class Placed(Struct, omit_defaults=True):
     updated: bool = False
     """Whether it runs the newest manifests."""
     reason: str | None = None
-    """Why it is not ready there, in a word. Absent if it is."""
+    """Why it is not ready there, in a word. Absent if it is, or if its replicas are only starting."""
     message: str | None = None
     """The member's cause. Only the first ten members that have one show it."""
 

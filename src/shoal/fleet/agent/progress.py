@@ -10,7 +10,7 @@ from shoal.fleet.agent.custom_kinds import CustomKind
 from shoal.fleet.agent.health import Health, observed_generation
 from shoal.fleet.agent.manifests import Ref, dig, ref_of
 from shoal.fleet.agent.record import Record
-from shoal.fleet.assignment import AssignmentStatus, Progress
+from shoal.fleet.assignment import ROLLING_OUT, AssignmentStatus, Progress
 from shoal.fleet.dividing import is_marked, replicas_of, value_at
 from shoal.fleet.hooks import is_hook
 from shoal.kube.resources import Json
@@ -90,7 +90,7 @@ def part_readiness(
         and min(ready, status.get("availableReplicas", 0)) >= wanted
     ):
         return Readiness(progress)
-    return Readiness(progress, _trouble(status) or "is rolling out")
+    return Readiness(progress, _trouble(status) or ROLLING_OUT)
 
 
 def custom_part_readiness(
@@ -123,7 +123,7 @@ def custom_part_readiness(
     stuck = [*stuck, *_refused(live.get("status"), wanted - pods)]
     since = min((each for each in stuck if each), default=None)
     progress = Progress(part, assigned, wanted, ready, len(stuck), since)
-    return Readiness(progress, "is rolling out" if old or ready < wanted else "")
+    return Readiness(progress, ROLLING_OUT if old or ready < wanted else "")
 
 
 def daemon_readiness(key: str, live: Json) -> Readiness:
@@ -135,7 +135,7 @@ def daemon_readiness(key: str, live: Json) -> Readiness:
         and (on_delete or status.get("updatedNumberScheduled", 0) >= wanted)
         and status.get("numberAvailable", 0) >= wanted
     )
-    return Readiness(Progress(key), "" if done else "is rolling out", divided=False)
+    return Readiness(Progress(key), "" if done else ROLLING_OUT, divided=False)
 
 
 def task_readiness(key: str, live: Json) -> Readiness:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from shoal import Condition
 from shoal.fleet import names
+from shoal.fleet.assignment import ROLLING_OUT
 from shoal.fleet.hub.holding import Holding
 from shoal.fleet.hub.situation import Decision, Situation
 from shoal.fleet.scheduling.everywhere import goes_everywhere
@@ -54,9 +55,13 @@ def alarms_of(status: WorkloadStatus) -> tuple[str, str]:
         return "", ""
     if ready.reason == "Paused":
         # Someone chose that, so only what else is wrong counts.
-        return next((each.reason for each in status.clusters if each.reason), ""), ""
+        return next((state for state in map(state_of, status.clusters) if state != "Ready"), ""), ""
     memory = status.memory
     return ready.reason, memory.trial if memory and memory.good else ""
+
+
+def state_of(placed: Placed) -> str:
+    return placed.reason or ("Ready" if placed.ready_replicas >= placed.replicas else "NotReady")
 
 
 def member_fault(holding: Holding) -> Fault:
@@ -75,13 +80,16 @@ def _placed(seen: Situation, decision: Decision) -> Iterator[Placed]:
     """With each member's cause, since a tenant may not read Assignments."""
     room = _MOST_MESSAGES
     for name, holding in decision.members.items():
+        replicas, ready = sum(map(holding.running, holding.shares)), sum(map(holding.ready, holding.shares))
         reason, message = member_fault(holding)
+        if message and ready < replicas and all(each.endswith(ROLLING_OUT) for each in message.split("; ")):
+            reason = message = ""  # The counts say as much, so a healthy start costs no more than they do.
         if message:
             message, room = printable(message[:_MAX_MESSAGE]) if room > 0 else "", room - 1
         yield Placed(
             name,
-            sum(map(holding.running, holding.shares)),
-            0 if name in seen.silent else sum(map(holding.ready, holding.shares)),
+            replicas,
+            0 if name in seen.silent else ready,
             name in decision.updated and holding.answered,
             OFFLINE if name in seen.silent else reason or None,
             message or None,
