@@ -10,7 +10,7 @@ from shoal.fleet.agent.custom_kinds import CustomKind
 from shoal.fleet.agent.health import Health, observed_generation
 from shoal.fleet.agent.manifests import Ref, dig, ref_of
 from shoal.fleet.agent.record import Record
-from shoal.fleet.assignment import AssignmentStatus, Progress
+from shoal.fleet.assignment import ROLLING_OUT, AssignmentStatus, Progress
 from shoal.fleet.dividing import is_marked, replicas_of, value_at
 from shoal.fleet.hooks import is_hook
 from shoal.kube.resources import Json
@@ -93,7 +93,7 @@ def part_readiness(
     timed_out = observed >= live["metadata"].get("generation", 0) and any(
         each.get("reason") == "ProgressDeadlineExceeded" for each in status.get("conditions") or ()
     )
-    return Readiness(progress, _trouble(status) or "is rolling out", failed=timed_out)
+    return Readiness(progress, _trouble(status) or ROLLING_OUT, failed=timed_out)
 
 
 def custom_part_readiness(
@@ -126,7 +126,7 @@ def custom_part_readiness(
     stuck = [*stuck, *_refused(live.get("status"), wanted - pods)]
     since = min((each for each in stuck if each), default=None)
     progress = Progress(part, assigned, wanted, ready, len(stuck), since)
-    return Readiness(progress, "is rolling out" if old or ready < wanted else "")
+    return Readiness(progress, ROLLING_OUT if old or ready < wanted else "")
 
 
 def daemon_readiness(key: str, live: Json) -> Readiness:
@@ -138,7 +138,7 @@ def daemon_readiness(key: str, live: Json) -> Readiness:
         and (on_delete or status.get("updatedNumberScheduled", 0) >= wanted)
         and status.get("numberAvailable", 0) >= wanted
     )
-    return Readiness(Progress(key), "" if done else "is rolling out", divided=False)
+    return Readiness(Progress(key), "" if done else ROLLING_OUT, divided=False)
 
 
 def task_readiness(key: str, live: Json) -> Readiness:
