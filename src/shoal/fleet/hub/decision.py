@@ -14,7 +14,7 @@ from shoal.fleet.hub.rollout import PATIENCE, RolloutStep, RolloutTarget, next_s
 from shoal.fleet.hub.situation import Decision, Situation
 from shoal.fleet.hub.specs import delivery, tombstone
 from shoal.fleet.overrides import ignored_overrides
-from shoal.fleet.parts import Part, parts_of
+from shoal.fleet.parts import Part
 from shoal.fleet.scheduling.everywhere import goes_everywhere
 from shoal.fleet.scheduling.records import Allotment, Held, Reason, Schedule
 from shoal.fleet.scheduling.schedule import schedule
@@ -83,7 +83,6 @@ class _Deciding:
     def place(self) -> None:
         seen, decision = self.seen, self.decision
         workload = self._schedulable()
-        parts = parts_of(workload)
         on_trial = {
             name
             for name in decision.updated
@@ -93,6 +92,7 @@ class _Deciding:
         held = placing.held_by(seen, self.members, on_trial)
         avoided = on_trial | unknown if on_trial else set()
         settled = self._schedule(workload, held, avoided)
+        parts = settled.parts
         if self._is_behind(settled):
             self._only_fail_over(parts, unknown)
             return

@@ -4,6 +4,7 @@ import msgspec
 
 from shoal import Condition
 from shoal.fleet.assignment import Budget, Share
+from shoal.fleet.parts import Part
 from shoal.fleet.scheduling.sites import Site
 
 
@@ -57,6 +58,8 @@ class Schedule(msgspec.Struct):
     """The sites that gained pods, less that room. Use them for the next workload, until they report anew."""
     whole: Condition | None = None
     """None for a Workload that cannot be split."""
+    parts: list[Part] = []
+    """As the manifests have them, so that the caller need not read those again."""
 
     @property
     def placement(self) -> dict[str, int]:

@@ -54,6 +54,7 @@ def schedule(
     if unknown := [name for name in pool.preferences if name not in pool.sites]:
         message = f"placement.clusters names what is not in the fleet: {listed(unknown)}"
         result.reasons.append(Reason("UnknownCluster", message))
+    result.parts = parts
     result.reasons.sort(key=lambda reason: GRAVITY.index(reason.reason))
     return result
 
