@@ -83,7 +83,8 @@ def main() -> int:
     args = parser.parse_args()
     if not args.serve:
         return 0 if compare(args.commit, args.rounds, args.batch) else 1
-    with Fleet(2, nodes=0) as fleet:
+    # A heartbeat that a busy machine makes late would have one hub look at all its Workloads again.
+    with Fleet(2, nodes=0, hub_flags=["--failover-after", "1h"]) as fleet:
         fleet.wait_until_running()
         uvloop.run(serve(fleet))
     return 0

@@ -25,6 +25,7 @@ from shoal.fleet.workload import Workload, WorkloadStatus
 from shoal.kube.errors import ApiError, Conflict, NotFound
 
 _RETRY_SECONDS = 10.0
+_PAIR = frozenset(("revision", "memory"))
 _NOT_FOR_LACK_OF_ROOM = ("UnknownCluster", "InvalidSpec", "Carried")
 
 
@@ -265,13 +266,14 @@ async def _put(ctx: Context, cluster: str, spec: AssignmentSpec, before: Assignm
 async def _store(
     workload: Workload, ctx: Context, status: WorkloadStatus, only: tuple[str, ...] = ()
 ) -> None:
-    old, new = msgspec.to_builtins(workload.status), msgspec.to_builtins(status)
-    fields = {
-        name: value for name, value in new.items() if name in only or not (only or name == "conditions")
-    }
-    if old and old["clusters"] == fields.get("clusters"):
-        del fields["clusters"]  # The server fills in their defaults, so as JSON they would always differ.
-    fields["memory"] = _replacing((old or {}).get("memory"), new["memory"])
+    before, new = msgspec.to_builtins(workload.status) or {}, msgspec.to_builtins(status)
+    # Compare them here, without the defaults: the server fills those in, so as JSON they would always differ.
+    changed = {name for name in only or new if name != "conditions" and new[name] != before.get(name)}
+    if changed & _PAIR:
+        changed |= (
+            _PAIR  # After a conflict the patch may land on a restored status, and must not mix the two.
+        )
+    fields = {name: _replacing(before.get(name), new[name]) for name in changed}
     # The scheduler reads the Whole condition back, so it counts as memory.
     await ctx.set_status(fields, *(each for each in status.conditions if not only or each.type == WHOLE))
 
