@@ -182,7 +182,8 @@ def test_adoption_changes_only_what_it_said_and_the_old_managers_fields_become_t
         manifest("PersistentVolumeClaim", "data", spec=claim),
         migrate,
     ]
-    old_settings = manifest("ConfigMap", "settings", data={"colour": "red", "retired": "yes"})
+    keep = {"annotations": {"helm.sh/resource-policy": "keep"}}
+    old_settings = manifest("ConfigMap", "settings", metadata=keep, data={"colour": "red", "retired": "yes"})
     kubectl(shop, ONE, "apply", "-f", "-", documents=[probed(3), old_settings, login("ours"), *rest])
     install(shop, TWO, [probed(3), settings(), login("ours"), *rest], "helm", HELM_MARKS)
     install(shop, THREE, [settings()], "helm", HELM_MARKS)
@@ -232,7 +233,7 @@ def test_adoption_changes_only_what_it_said_and_the_old_managers_fields_become_t
     assert shop.placement() == {ONE: 4, TWO: 7}
 
     shop.remove()
-    until(lambda: not shop.objects(ONE) and not shop.objects(TWO))
+    becomes(lambda: [*shop.objects(ONE), *shop.objects(TWO)], [("configmaps", "settings")])
     assert {member: uids(shop.list(member, "pvc")) for member in claims} == claims
     assert got(shop, THREE, "configmaps", "settings")
 

@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 
 from shoal.fleet.agent.manifests import Ref, dig
-from shoal.fleet.agent.sharing import is_secret
+from shoal.fleet.agent.sharing import RESOURCE_POLICY, is_secret
 from shoal.fleet.assignment import Difference
 from shoal.kube.managed_fields import member_at
 from shoal.kube.resources import Json
@@ -60,6 +60,7 @@ def divide(ref: Ref, live: Json, applied: Json, manager: str) -> Managers:
         surplus = {name: inner for name, inner in surplus.items() if name == "f:data"}
     marks: list[Json] = [{"f:metadata": {f"f:{field}": {f"f:{key}": {}}}} for field, key in _MARKS]
     staying = [each.get("fieldsV1") or {} for each in others]
+    staying.append({"f:metadata": {"f:annotations": {f"f:{RESOURCE_POLICY}": {}}}})  # It protects data.
     if dig(live, "spec", "template", "metadata", "annotations", _RESTARTED):
         # Argo CD, or a `kubectl replace` of an export, makes a deployer its manager.
         staying.append({"f:spec": {"f:template": {"f:metadata": {"f:annotations": {f"f:{_RESTARTED}": {}}}}}})
