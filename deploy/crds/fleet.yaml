@@ -184,6 +184,22 @@ spec:
                 description: Its agent checks other members' exported pods.
                 type: boolean
                 default: false
+              token:
+                description: Of the agent's token for the hub, as last renewed.
+                type: object
+                required:
+                - seconds
+                - expiresAt
+                properties:
+                  seconds:
+                    type: integer
+                  expiresAt:
+                    type: string
+                    format: date-time
+              member:
+                description: 'After a printed join: the UID of the kube-system namespace
+                  of the cluster that took the name.'
+                type: string
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -235,8 +251,8 @@ spec:
             type: object
             properties:
               replicas:
-                description: For the first Deployment, StatefulSet or ReplicaSet,
-                  in all. Any others have their manifest's number.
+                description: For the first Deployment, StatefulSet or other divided
+                  object, in all. Others have their manifest's number.
                 type: integer
                 minimum: 0
                 maximum: 1000000
@@ -272,18 +288,16 @@ spec:
                               type: array
                               items:
                                 type: string
-                    default: {}
                   spread:
+                    description: zone by default.
                     type: string
                     enum:
                     - cluster
                     - region
                     - zone
-                    default: zone
                   rebalance:
                     description: Whether running replicas move to even out the shares.
                     type: boolean
-                    default: false
                   clusters:
                     description: A cluster that is not listed has weight 1.
                     type: array
@@ -295,15 +309,14 @@ spec:
                         name:
                           type: string
                         weight:
+                          description: 1 by default.
                           type: integer
                           minimum: 0
                           maximum: 1000000
-                          default: 1
                         min:
                           type: integer
                           minimum: 0
                           maximum: 1000000
-                          default: 0
                         max:
                           type: integer
                           minimum: 0
@@ -314,7 +327,6 @@ spec:
                           type: integer
                           minimum: 0
                           maximum: 1000000
-                          default: 0
                   failover:
                     description: By default a stateless workload fails over, and a
                       stateful one does not.
@@ -332,8 +344,6 @@ spec:
                     - apart
                     - duplicated
                     - whole
-                default:
-                  clusterSelector: {}
               manifests:
                 type: array
                 items:
@@ -406,10 +416,41 @@ spec:
                                 type: array
                                 items:
                                   type: string
-                      default: {}
-            default:
-              placement:
-                clusterSelector: {}
+              adoptions:
+                description: '`shoal fleet apply --adopt` writes these, and removes
+                  them once the members have acted.'
+                type: array
+                items:
+                  description: What one member ran before the fleet did, as `shoal
+                    fleet apply --adopt` found it.
+                  type: object
+                  required:
+                  - cluster
+                  - id
+                  - uids
+                  properties:
+                    cluster:
+                      type: string
+                    id:
+                      description: The hub acts on each ID once.
+                      type: string
+                    uids:
+                      description: The objects that may be taken over. Any other of
+                        the same name is a conflict.
+                      type: array
+                      items:
+                        type: string
+                    replicas:
+                      description: By part. They become the member's shares.
+                      type: object
+                      additionalProperties:
+                        type: integer
+                        minimum: 0
+                        maximum: 1000000
+                    installed:
+                      description: The application runs there, so no Helm hook is
+                        due.
+                      type: boolean
           status:
             type: object
             properties:
@@ -449,6 +490,14 @@ spec:
                       description: Whether it runs the newest manifests.
                       type: boolean
                       default: false
+                    reason:
+                      description: Why it is not ready there, in a word. Absent if
+                        it is, or if its replicas are only starting.
+                      type: string
+                    message:
+                      description: The member's cause. Only the first ten members
+                        that have one show it.
+                      type: string
               conditions:
                 type: array
                 items:
@@ -500,6 +549,10 @@ spec:
                     description: Of what the revision delivers.
                     type: string
                     default: ""
+                  recorded:
+                    description: Stands for what was last stored as a WorkloadRevision,
+                      if anything was.
+                    type: string
                   good:
                     description: The last spec that became ready.
                     type: object
@@ -601,6 +654,137 @@ spec:
                           type: integer
                         replicas:
                           type: integer
+                  adopted:
+                    description: The IDs of the spec's adoptions that have been delivered.
+                    type: array
+                    items:
+                      type: string
+            default:
+              observedGeneration: 0
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: workloadrevisions.shoal.dev
+  annotations:
+    shoal.dev/generated: "true"
+spec:
+  group: shoal.dev
+  scope: Namespaced
+  names:
+    kind: WorkloadRevision
+    plural: workloadrevisions
+    singular: workloadrevision
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    additionalPrinterColumns:
+    - name: Changed
+      type: date
+      jsonPath: .spec.changedAt
+    - name: Cause
+      type: string
+      jsonPath: .spec.cause
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        description: What a Workload delivered at one time. The hub writes it.
+        type: object
+        required:
+        - spec
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            type: object
+            required:
+            - changedAt
+            properties:
+              changedAt:
+                description: When the Workload was last changed to this.
+                type: string
+                format: date-time
+              cause:
+                description: The Workload's annotation kubernetes.io/change-cause.
+                type: string
+              manifests:
+                type: array
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+              overrides:
+                type: array
+                items:
+                  description: Patches for the clusters that are named, if any are,
+                    and that match the selector.
+                  type: object
+                  required:
+                  - patches
+                  properties:
+                    patches:
+                      type: array
+                      items:
+                        description: A change to the manifests of one kind and name.
+                        type: object
+                        required:
+                        - kind
+                        - name
+                        - patch
+                        properties:
+                          kind:
+                            type: string
+                          name:
+                            type: string
+                          patch:
+                            description: A merge patch. Lists whose items all have
+                              a name, such as containers, are merged by name.
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                    clusters:
+                      type: array
+                      items:
+                        type: string
+                    clusterSelector:
+                      description: A label selector. An empty one matches every Cluster.
+                      type: object
+                      properties:
+                        matchLabels:
+                          type: object
+                          additionalProperties:
+                            type: string
+                        matchExpressions:
+                          type: array
+                          items:
+                            type: object
+                            required:
+                            - key
+                            - operator
+                            properties:
+                              key:
+                                type: string
+                              operator:
+                                type: string
+                                enum:
+                                - DoesNotExist
+                                - Exists
+                                - In
+                                - NotIn
+                              values:
+                                type: array
+                                items:
+                                  type: string
+              secrets:
+                description: Only their names.
+                type: array
+                items:
+                  type: string
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -698,8 +882,8 @@ spec:
               shares:
                 type: array
                 items:
-                  description: This member's part of one Deployment, StatefulSet or
-                    ReplicaSet.
+                  description: This member's part of one Deployment, StatefulSet,
+                    ReplicaSet or divided custom object.
                   type: object
                   required:
                   - part
@@ -768,6 +952,44 @@ spec:
               allowClusterWide:
                 type: boolean
                 default: false
+              adoption:
+                description: What one member ran before the fleet did, as `shoal fleet
+                  apply --adopt` found it.
+                type: object
+                required:
+                - cluster
+                - id
+                - uids
+                properties:
+                  cluster:
+                    type: string
+                  id:
+                    description: The hub acts on each ID once.
+                    type: string
+                  uids:
+                    description: The objects that may be taken over. Any other of
+                      the same name is a conflict.
+                    type: array
+                    items:
+                      type: string
+                  replicas:
+                    description: By part. They become the member's shares.
+                    type: object
+                    additionalProperties:
+                      type: integer
+                      minimum: 0
+                      maximum: 1000000
+                  installed:
+                    description: The application runs there, so no Helm hook is due.
+                    type: boolean
+                    default: false
+              inspection:
+                description: This is a question from `shoal fleet apply --adopt`,
+                  under a name of its own. Nothing is applied.
+                type: string
+                enum:
+                - compare
+                - find
           status:
             description: The agent writes this, and only when it changes.
             type: object
@@ -846,6 +1068,75 @@ spec:
                 x-kubernetes-list-type: map
                 x-kubernetes-list-map-keys:
                 - type
+              findings:
+                description: The answer to an inspection.
+                type: array
+                items:
+                  description: What an inspection found of one manifest.
+                  type: object
+                  required:
+                  - key
+                  properties:
+                    key:
+                      type: string
+                    state:
+                      type: string
+                      enum:
+                      - foreign
+                      - missing
+                      - own
+                      - shared
+                      default: missing
+                    uid:
+                      type: string
+                      default: ""
+                    hook:
+                      type: boolean
+                      default: false
+                    numbers:
+                      description: The fields of its spec that the hub divides.
+                      type: object
+                      additionalProperties:
+                        type: integer
+                    tools:
+                      description: What deployed it, such as Helm.
+                      type: array
+                      items:
+                        type: string
+                    problem:
+                      description: Why the workload cannot have it.
+                      type: string
+                      default: ""
+                    restarts:
+                      type: boolean
+                      default: false
+                    changes:
+                      type: array
+                      items:
+                        description: One field. The values are JSON, cut short, and
+                          empty if it is absent. A Secret's are masked.
+                        type: object
+                        required:
+                        - path
+                        properties:
+                          path:
+                            type: string
+                          before:
+                            type: string
+                            default: ""
+                          after:
+                            type: string
+                            default: ""
+                    unlisted:
+                      description: How many more changes there are.
+                      type: integer
+                      default: 0
+                    staying:
+                      description: Fields that the manifest lacks, and that their
+                        managers keep.
+                      type: array
+                      items:
+                        type: string
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition

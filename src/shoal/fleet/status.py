@@ -23,11 +23,13 @@ from shoal.fleet.scheduling.survival import survives
 from shoal.fleet.services.kinds import FleetService
 from shoal.fleet.services.names import FLEET_SERVICES
 from shoal.fleet.services.report import ServiceReport, report_on
+from shoal.fleet.tokens import caution, moment
 from shoal.fleet.workload import Workload, WorkloadStatus
 from shoal.kube.client import Client, Query
 from shoal.kube.errors import Forbidden, NotFound
 from shoal.kube.resources import LEASES, read_meta
 
+NO_HUB = 'no hub controller is running, so nothing here is current. Start "shoal fleet hub"'
 _T = TypeVar("_T")
 _HUB_SILENCE = 60
 """Seconds beyond its Lease's duration, since the Lease is judged by this machine's clock."""
@@ -69,6 +71,10 @@ class ClusterReport(Struct):
     replicas: int
     drained: bool = False
     """The cluster is draining, and runs only the workloads that go to every cluster."""
+    token_seconds: int | None = None
+    """How long the hub lets its token last. None until its agent has said."""
+    token_expires_at: datetime | None = None
+    notes: list[str] = msgspec.field(default_factory=list)
 
 
 class WorkloadReport(Struct):
@@ -135,10 +141,8 @@ async def look(hub: Client, namespace: str | None, now: datetime) -> Snapshot:
 def judge(snapshot: Snapshot, *, strict: bool = False) -> Report:
     """With `strict`, a workload that a zone's loss would stop, or leave short, is a fault too."""
     faults = list(snapshot.unreadable)
-    if snapshot.hub_leases is not None and not any(
-        _is_live(each, snapshot.now) for each in snapshot.hub_leases
-    ):
-        faults.append('no hub controller is running, so nothing here is current. Start "shoal fleet hub"')
+    if hub_is_down(snapshot.hub_leases, snapshot.now):
+        faults.append(NO_HUB)
     held: dict[tuple[str, str], dict[str, Holding]] = defaultdict(dict)
     for assignment in snapshot.assignments or ():
         holding = holding_of(assignment, int(snapshot.now.timestamp() * 1000))
@@ -157,6 +161,7 @@ def judge(snapshot: Snapshot, *, strict: bool = False) -> Report:
         clusters.append(_cluster(cluster, counts[name], replicas[name], snapshot.now))
         clusters[-1].drained = cluster.spec.drain and name not in busy
         faults += _cluster_faults(clusters[-1], cluster)
+        faults += _add_token(clusters[-1], cluster, snapshot.now)
         try:
             sites.append(site_of(cluster))
         except InputError as error:
@@ -184,6 +189,11 @@ def judge(snapshot: Snapshot, *, strict: bool = False) -> Report:
         workloads,
         None if snapshot.services is None else services,
     )
+
+
+def hub_is_down(leases: Sequence[Lease] | None, now: datetime) -> bool:
+    """False if this user may not see the Leases."""
+    return leases is not None and not any(_is_live(each, now) for each in leases)
 
 
 def _is_live(lease: Lease, now: datetime) -> bool:
@@ -220,13 +230,35 @@ def _cluster_faults(report: ClusterReport, cluster: Cluster) -> list[str]:
     return [f"cluster {report.name} is offline{why}"]
 
 
-def _workload(workload: Workload) -> tuple[WorkloadReport, str]:
+def _add_token(report: ClusterReport, cluster: Cluster, now: datetime) -> list[str]:
+    """Returns the fault, if the member is locked out."""
+    life = cluster.status.token if cluster.status else None
+    if life is None or report.phase == "terminated":
+        return []
+    report.token_seconds, report.token_expires_at = life.seconds, life.expires_at
+    when, again = moment(life.expires_at), f'"shoal fleet join {report.name}"'
+    if report.phase != "offline":
+        report.notes += filter(None, [caution(life)])
+    elif life.expires_at > now:
+        report.notes.append(
+            f"its token expires on {when}. If its agent is not back by then, it needs {again}"
+        )
+    else:
+        return [f"cluster {report.name} is locked out: its token expired on {when}. Run {again}"]
+    return []
+
+
+def workload_fault(workload: Workload) -> str:
+    """Why it is not Ready; empty if it is."""
     status = workload.status or WorkloadStatus()
     ready = next((each for each in status.conditions if each.type == "Ready"), None)
     if ready is None or status.observed_generation < workload.metadata.generation:
-        fault = "the hub controller has not yet acted on its latest change"
-    else:
-        fault = "" if ready.status == "True" else ready.message or ready.reason or "not ready"
+        return "the hub controller has not yet acted on its latest change"
+    return "" if ready.status == "True" else ready.message or ready.reason or "not ready"
+
+
+def _workload(workload: Workload) -> tuple[WorkloadReport, str]:
+    status, fault = workload.status or WorkloadStatus(), workload_fault(workload)
     report = WorkloadReport(
         namespace=workload.metadata.namespace,
         name=workload.metadata.name,

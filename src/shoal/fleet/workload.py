@@ -26,6 +26,7 @@ class Selector(Struct, omit_defaults=True):
 class Preference(Struct, omit_defaults=True):
     name: str
     weight: Count = 1
+    """1 by default."""
     min: Count = 0
     max: Count | None = None
     tier: Count = 0
@@ -35,6 +36,7 @@ class Preference(Struct, omit_defaults=True):
 class Placement(Struct, omit_defaults=True):
     cluster_selector: Selector = msgspec.field(default_factory=Selector)
     spread: Literal["region", "zone", "cluster"] = "zone"
+    """zone by default."""
     rebalance: bool = False
     """Whether running replicas move to even out the shares."""
     clusters: list[Preference] = msgspec.field(default_factory=list)
@@ -64,14 +66,30 @@ class Override(Struct, omit_defaults=True):
     cluster_selector: Selector = msgspec.field(default_factory=Selector)
 
 
+class Adoption(Struct, omit_defaults=True):
+    """What one member ran before the fleet did, as `shoal fleet apply --adopt` found it."""
+
+    cluster: str
+    id: str
+    """The hub acts on each ID once."""
+    uids: list[str]
+    """The objects that may be taken over. Any other of the same name is a conflict."""
+    replicas: dict[str, Count] = msgspec.field(default_factory=dict)
+    """By part. They become the member's shares."""
+    installed: bool = False
+    """The application runs there, so no Helm hook is due."""
+
+
 class WorkloadSpec(Struct, omit_defaults=True):
     replicas: Count | None = None
-    """For the first Deployment, StatefulSet or ReplicaSet, in all. Any others have their manifest's number."""
+    """For the first Deployment, StatefulSet or other divided object, in all. Others have their manifest's number."""
     placement: Placement = msgspec.field(default_factory=Placement)
     manifests: list[dict[str, Any]] = msgspec.field(default_factory=list)
     secrets: list[str] = msgspec.field(default_factory=list)
     """Secrets in the Workload's namespace that go along with it."""
     overrides: list[Override] = msgspec.field(default_factory=list)
+    adoptions: list[Adoption] = msgspec.field(default_factory=list)
+    """`shoal fleet apply --adopt` writes these, and removes them once the members have acted."""
 
 
 class Placed(Struct, omit_defaults=True):
@@ -80,6 +98,10 @@ class Placed(Struct, omit_defaults=True):
     ready_replicas: int = 0
     updated: bool = False
     """Whether it runs the newest manifests."""
+    reason: str | None = None
+    """Why it is not ready there, in a word. Absent if it is, or if its replicas are only starting."""
+    message: str | None = None
+    """The member's cause. Only the first ten members that have one show it."""
 
 
 class LastGood(Struct, omit_defaults=True):
@@ -130,6 +152,8 @@ class Memory(Struct, omit_defaults=True):
     """When that generation was written, or that confirmation."""
     digest: str = ""
     """Of what the revision delivers."""
+    recorded: str | None = None
+    """Stands for what was last stored as a WorkloadRevision, if anything was."""
     good: LastGood | None = None
     trial: str = ""
     """The zone where the revision has arrived and is not ready."""
@@ -141,6 +165,8 @@ class Memory(Struct, omit_defaults=True):
     full: list[Full] = msgspec.field(default_factory=list)
     left: list[Left] = msgspec.field(default_factory=list)
     carried: list[Carried] = msgspec.field(default_factory=list)
+    adopted: list[str] = msgspec.field(default_factory=list)
+    """The IDs of the spec's adoptions that have been delivered."""
 
 
 class WorkloadStatus(Struct):

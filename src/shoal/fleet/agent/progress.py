@@ -6,9 +6,12 @@ from datetime import datetime
 import msgspec
 
 from shoal import Condition
+from shoal.fleet.agent.custom_kinds import CustomKind
+from shoal.fleet.agent.health import Health, observed_generation
 from shoal.fleet.agent.manifests import Ref, dig, ref_of
 from shoal.fleet.agent.record import Record
-from shoal.fleet.assignment import AssignmentStatus, Progress
+from shoal.fleet.assignment import ROLLING_OUT, AssignmentStatus, Progress
+from shoal.fleet.dividing import is_marked, replicas_of, value_at
 from shoal.fleet.hooks import is_hook
 from shoal.kube.resources import Json
 
@@ -42,6 +45,8 @@ class Readiness(msgspec.Struct):
     divided: bool = True
     """A DaemonSet, Job or hook has no share to report on."""
     failed: bool = False
+    remark: str = ""
+    """A trouble that does not keep it from being ready."""
 
 
 def shares_of(record: Record) -> dict[str, tuple[int, Ref | None]]:
@@ -52,7 +57,8 @@ def shares_of(record: Record) -> dict[str, tuple[int, Ref | None]]:
         share.part: (share.replicas, None) for share in spec.shares if share.part not in hooks
     }
     for manifest in spec.manifests:
-        if (ref := ref_of(manifest, spec.namespace)).is_part and not is_hook(manifest):
+        ref = ref_of(manifest, spec.namespace)
+        if (ref.is_part or (is_marked(manifest) and ref.key in shares)) and not is_hook(manifest):
             shares[ref.key] = shares.get(ref.key, (0, None))[0], ref
     return dict(sorted(shares.items()))
 
@@ -84,9 +90,43 @@ def part_readiness(
         and min(ready, status.get("availableReplicas", 0)) >= wanted
     ):
         return Readiness(progress)
-    return Readiness(
-        progress, _trouble(status) or ("has pods that no node takes" if stuck else "is rolling out")
+    timed_out = observed >= live["metadata"].get("generation", 0) and any(
+        each.get("reason") == "ProgressDeadlineExceeded" for each in status.get("conditions") or ()
     )
+    return Readiness(progress, _trouble(status) or ROLLING_OUT, failed=timed_out)
+
+
+def custom_part_readiness(
+    part: str,
+    assigned: int,
+    live: Json,
+    template_generation: int,
+    health: Health,
+    kind: CustomKind,
+    stuck: Sequence[datetime | None],
+    unready_pods: int,
+) -> Readiness:
+    """The scale subresource counts only the pods that exist, so a Deployment's other counts are used if it has them."""
+
+    def count(path: str, default: int = 0) -> int:
+        return value if isinstance(value := value_at(live, path), int) else default
+
+    wanted = value if isinstance(value := replicas_of(live), int) else assigned
+    scaled = count(kind.scale.status_replicas_path if kind.scale else ".status.replicas")
+    pods, observed = count(".status.replicas", scaled), observed_generation(live.get("status"))
+    if observed is not None and observed < template_generation:
+        old, ready = pods, 0
+    elif kind.counts_ready or count(".status.readyReplicas"):
+        # A blue-green Rollout is healthy while its old pods linger.
+        updated = count(".status.updatedReplicas", 0 if kind.counts_updated else pods)
+        old = 0 if health.affirmed else max(pods - updated, 0)
+        ready = max(count(".status.readyReplicas") - old, 0)
+    else:
+        old, ready = 0, 0 if health.trouble else max(scaled - unready_pods, 0)
+    stuck = [*stuck, *_refused(live.get("status"), wanted - pods)]
+    since = min((each for each in stuck if each), default=None)
+    progress = Progress(part, assigned, wanted, ready, len(stuck), since)
+    return Readiness(progress, ROLLING_OUT if old or ready < wanted else "")
 
 
 def daemon_readiness(key: str, live: Json) -> Readiness:
@@ -98,7 +138,7 @@ def daemon_readiness(key: str, live: Json) -> Readiness:
         and (on_delete or status.get("updatedNumberScheduled", 0) >= wanted)
         and status.get("numberAvailable", 0) >= wanted
     )
-    return Readiness(Progress(key), "" if done else "is rolling out", divided=False)
+    return Readiness(Progress(key), "" if done else ROLLING_OUT, divided=False)
 
 
 def task_readiness(key: str, live: Json) -> Readiness:
@@ -107,8 +147,9 @@ def task_readiness(key: str, live: Json) -> Readiness:
     return Readiness(Progress(key), cause and f"failed: {cause}", divided=False, failed=bool(cause))
 
 
-def hook_readiness(hook: Failure) -> Readiness:
-    return Readiness(Progress(hook.ref.key), "is a hook that has not finished", divided=False)
+def hook_readiness(hook: Failure, causes: Sequence[str]) -> Readiness:
+    waiting = ": ".join(filter(None, ["is a hook that has not finished", ". ".join(causes)]))
+    return Readiness(Progress(hook.ref.key), waiting, divided=False)
 
 
 def failure_of(task: Json) -> str:
@@ -116,19 +157,25 @@ def failure_of(task: Json) -> str:
     status = task.get("status") or {}
     if status.get("phase") == "Failed":
         ended = [dig(each, "state", "terminated") or {} for each in status.get("containerStatuses") or ()]
-        codes = [f"exit code {each['exitCode']}" for each in ended if each.get("exitCode")]
+        codes = [
+            f"exit code {each['exitCode']}" + " (OOMKilled)" * (each.get("reason") == "OOMKilled")
+            for each in ended
+            if each.get("exitCode")
+        ]
         return _cause(status) or ", ".join(codes) or "Failed"
-    failed = _true_condition(status, "Failed")
+    failed = true_condition(status, "Failed")
     return (_cause(failed) or "Failed") if failed else ""
 
 
 def has_finished(task: Json) -> bool:
     status = task.get("status") or {}
-    return bool(status.get("phase") == "Succeeded" or _true_condition(status, "Complete") or failure_of(task))
+    return bool(status.get("phase") == "Succeeded" or true_condition(status, "Complete") or failure_of(task))
 
 
 def has_old_pods(live: Json) -> bool:
     """Whether pods of an old template remain. Under OnDelete or a partition, they outlast the rollout."""
+    if not live.get("apiVersion", "apps/").startswith("apps/"):
+        return False
     status = live.get("status") or {}
     if live["kind"] == "DaemonSet":
         return bool(status.get("currentNumberScheduled", 0) > status.get("updatedNumberScheduled", 0))
@@ -136,19 +183,19 @@ def has_old_pods(live: Json) -> bool:
     return bool(live["kind"] == "StatefulSet" and old > 0)
 
 
-def _true_condition(status: Json, type: str) -> Json | None:
-    return next(
-        (c for c in status.get("conditions") or () if (c["type"], c["status"]) == (type, "True")), None
-    )
+def true_condition(status: object, type: str) -> Json | None:
+    listed = dig(status, "conditions")
+    found = (c for c in listed if dig(c, "type") == type) if isinstance(listed, list) else ()
+    return next((c for c in found if c.get("status") == "True"), None)
 
 
 def _cause(source: Json) -> str:
     return ": ".join(filter(None, (source.get("reason"), source.get("message"))))[: _CAUSE_LENGTH // 2]
 
 
-def _refused(status: Json, missing: int) -> list[datetime | None]:
+def _refused(status: object, missing: int) -> list[datetime | None]:
     """Pods that a quota or an admission rule keeps from being made are as stuck as those with no node."""
-    if condition := _true_condition(status, "ReplicaFailure"):
+    if condition := true_condition(status, "ReplicaFailure"):
         since = condition.get("lastTransitionTime")
         return [datetime.fromisoformat(since) if since else None] * missing
     return []
@@ -185,7 +232,8 @@ def status_of(
         if lines
     ]
     applied = Condition("Applied", "True", "Removed" if spec.deleted else "Applied", ". ".join(notes))
-    ready = Condition("Ready", "True", "Ready")
+    remarks = [f"{each.progress.part} {each.remark}" for each in readiness if each.remark]
+    ready = Condition("Ready", "True", "Ready", _some(remarks))
     if failures:
         applied = Condition("Applied", "False", failures[0].reason, _some(list(map(str, failures))))
     if spec.deleted:

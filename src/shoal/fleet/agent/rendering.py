@@ -11,7 +11,9 @@ import msgspec
 from shoal.fleet import names
 from shoal.fleet.agent.manifests import Ref, copied, dig, merged, ref_of
 from shoal.fleet.assignment import AssignmentSpec, SecretCopy, Share
+from shoal.fleet.dividing import is_marked, with_replicas
 from shoal.fleet.hooks import Hook, hook_of
+from shoal.fleet.packed import unpack_each
 from shoal.kube.drift import digest
 from shoal.kube.json_values import without_nulls
 from shoal.kube.resources import Json
@@ -72,6 +74,11 @@ def render(spec: AssignmentSpec, spreads: Mapping[str, Spread]) -> list[Rendered
         ref, inner = each.ref, each.body.get("spec")
         if ref.is_part and not each.hook:
             each.share = shares.get(ref.key, Share(ref.key, 0))
+        elif ref.key in shares and not each.hook and is_marked(each.body):
+            # With no share, the hub is one that divides no custom kind, and the object stays as written.
+            each.share = shares[ref.key]
+            each.body = with_replicas(each.body, each.share.replicas)
+            continue
         if each.problem or not isinstance(inner, dict):
             continue
         if ref.is_stateful_set:
@@ -114,12 +121,12 @@ def target_of(namespace: str, autoscaler_spec: object) -> str:
 
 
 def _patched(spec: AssignmentSpec) -> Iterator[Rendered]:
-    for manifest in spec.manifests:
+    for manifest, damage in unpack_each(spec.manifests):
         ref, body = ref_of(manifest, spec.namespace), manifest
         for patch in spec.patches:
             if (patch.kind, patch.name) == (ref.kind, ref.name):
                 body = merged(body, patch.patch)
-        if problem := _problem(ref, body, spec.namespace):
+        if problem := damage or _problem(ref, body, spec.namespace):
             yield Rendered(ref, {}, problem=problem, hook=hook_of(manifest))
             continue
         body = without_nulls(copied(body))

@@ -6,6 +6,7 @@ import msgspec
 from msgspec.structs import replace
 
 from shoal.errors import InputError
+from shoal.fleet.dividing import with_replicas
 from shoal.fleet.hub.content import Template, digest
 from shoal.fleet.hub.holding import Holding
 from shoal.fleet.parts import key_of, parts_of, with_field
@@ -20,11 +21,13 @@ def record(template: Template) -> LastGood:
     return LastGood(template.revision, digest(template.manifests), "", overrides, template.secrets)
 
 
-def recover(good: LastGood | None, newest: Template, holdings: Iterable[Holding]) -> Template | None:
+def recover(
+    good: LastGood | None, newest: Template, holdings: Iterable[Holding], archived: list[Json] | None = None
+) -> Template | None:
     """The last good revision. None if that is the newest one, or its manifests cannot be found."""
     if good is None or good.revision == newest.revision:
         return None
-    kept = msgspec.json.decode(good.manifests or "[]")
+    kept = archived or msgspec.json.decode(good.manifests or "[]")
     for manifests in (kept, newest.manifests, *(holding.spec.manifests for holding in holdings)):
         if digest(manifests) == good.digest:
             overrides = msgspec.json.decode(good.overrides, type=list[Override])
@@ -55,7 +58,7 @@ def blend(workload: Workload, good: Template) -> Workload:
         if before and key in counts:
             manifest = with_field(manifest, "template", (before.get("spec") or {}).get("template"))
         manifests.append(manifest)
-    manifests += [with_field(old.pop(key), "replicas", count) for key, count in counts.items() if key in old]
+    manifests += [with_replicas(old.pop(key), count) for key, count in counts.items() if key in old]
     whole = with_only(workload, [*manifests, *old.values()])
     try:
         parts_of(whole)

@@ -4,15 +4,19 @@ from collections.abc import Iterator
 
 from shoal import Condition
 from shoal.fleet import names
+from shoal.fleet.assignment import ROLLING_OUT
 from shoal.fleet.hub.holding import Holding
 from shoal.fleet.hub.situation import Decision, Situation
+from shoal.fleet.hub.stalling import stalled
 from shoal.fleet.scheduling.everywhere import goes_everywhere
 from shoal.fleet.scheduling.reasons import listed
 from shoal.fleet.scheduling.sites import State
 from shoal.fleet.workload import Placed, WorkloadStatus
 from shoal.report.text import printable
 
+OFFLINE = "Offline"
 _MAX_MESSAGE = 1024
+_MOST_MESSAGES = 10
 _SHORT = ("InvalidSpec", "NoCluster", "NoRoom", "Stranded", "Stuck")
 """The reasons that make the Placed condition False. The others are only remarks."""
 
@@ -21,15 +25,7 @@ Fault = tuple[str, str]
 
 def status_of(seen: Situation, decision: Decision, refusal: str = "") -> WorkloadStatus:
     """`refusal` is why the hub could not write an Assignment."""
-    clusters = [
-        Placed(
-            name,
-            sum(map(holding.running, holding.shares)),
-            0 if name in seen.silent else sum(map(holding.ready, holding.shares)),
-            name in decision.updated and holding.answered,
-        )
-        for name, holding in decision.members.items()
-    ]
+    clusters = list(_placed(seen, decision))
     leaving = sum(share.leaving for each in decision.members.values() for share in each.shares.values())
     behind = _behind(seen, decision)
     placed = behind or next(((r.reason, r.message) for r in decision.reasons if r.reason in _SHORT), None)
@@ -47,10 +43,59 @@ def status_of(seen: Situation, decision: Decision, refusal: str = "") -> Workloa
             _condition("Placed", placed, remark),
             _condition("Applied", applied),
             _condition("Ready", ready),
+            *stalled(seen, decision, ready),
             *([decision.whole] if decision.whole else ()),
         ],
         memory=decision.memory,
     )
+
+
+def alarms_of(status: WorkloadStatus) -> tuple[str, str]:
+    """Why it is not Ready, and the zone where a change to a good revision is not ready. Each may be empty."""
+    ready = next(each for each in status.conditions if each.type == "Ready")
+    if ready.status == "True":
+        return "", ""
+    if ready.reason == "Paused":
+        # Someone chose that, so only what else is wrong counts.
+        return next((state for state in map(state_of, status.clusters) if state != "Ready"), ""), ""
+    memory = status.memory
+    return ready.reason, memory.trial if memory and memory.good else ""
+
+
+def state_of(placed: Placed) -> str:
+    return placed.reason or ("Ready" if placed.ready_replicas >= placed.replicas else "NotReady")
+
+
+def member_fault(holding: Holding) -> Fault:
+    """Why the workload is not ready on one member. If it is, the reason is empty, and the message a remark."""
+    applied, ready = holding.condition("Applied"), holding.condition("Ready")
+    if holding.status.sequence < holding.spec.sequence or not applied or not ready:
+        return "Delivering", ""
+    if applied.status != "True":
+        # The objects that were applied still run, and may have troubles of their own.
+        others = ready.message if ready.status != "True" else ""
+        return _reason(applied, "Rejected"), "; ".join(filter(None, (applied.message, others)))
+    return "" if ready.status == "True" else "NotReady", ready.message
+
+
+def _placed(seen: Situation, decision: Decision) -> Iterator[Placed]:
+    """With each member's cause, since a tenant may not read Assignments."""
+    room = _MOST_MESSAGES
+    for name, holding in decision.members.items():
+        replicas, ready = sum(map(holding.running, holding.shares)), sum(map(holding.ready, holding.shares))
+        reason, message = member_fault(holding)
+        if message and ready < replicas and all(each.endswith(ROLLING_OUT) for each in message.split("; ")):
+            reason = message = ""  # The counts say as much, so a healthy start costs no more than they do.
+        if message:
+            message, room = printable(message[:_MAX_MESSAGE]) if room > 0 else "", room - 1
+        yield Placed(
+            name,
+            replicas,
+            0 if name in seen.silent else ready,
+            name in decision.updated and holding.answered,
+            OFFLINE if name in seen.silent else reason or None,
+            message or None,
+        )
 
 
 def _condition(type: str, fault: Fault | None, remark: str = "") -> Condition:
@@ -93,6 +138,8 @@ def _unapplied(seen: Situation, decision: Decision, refusal: str) -> Iterator[Fa
             yield _reason(applied, "Rejected"), f"{name}: {applied.message}"
     if stale := [name for name in heard if name not in decision.updated]:
         memory = decision.memory
+        if seen.paused:
+            yield "Paused", f"the rollout is paused, and the change has yet to reach {listed(stale)}"
         if memory.trial:
             what = "was lost before it became ready" if memory.trial_lost_at else "is not ready"
             yield (

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import msgspec
@@ -10,14 +10,14 @@ import msgspec
 from shoal import Context, Object, ObjectMeta, Requeue, RetryError, resource
 from shoal.fleet import names
 from shoal.fleet.assignment import Assignment, AssignmentSpec
-from shoal.fleet.hub import history, secrets
+from shoal.fleet.hub import history, revisions, secrets
 from shoal.fleet.hub.decision import decide, deletion
 from shoal.fleet.hub.holding import SKEW, holding_of
 from shoal.fleet.hub.orphans import is_kept
 from shoal.fleet.hub.records import BY_WORKLOAD
 from shoal.fleet.hub.situation import Decision, Situation
 from shoal.fleet.hub.specs import copy_name, tenancy_of
-from shoal.fleet.hub.status import status_of
+from shoal.fleet.hub.status import alarms_of, status_of
 from shoal.fleet.hub.view import FleetView
 from shoal.fleet.scheduling.selecting import matches
 from shoal.fleet.scheduling.whole_condition import WHOLE
@@ -25,6 +25,7 @@ from shoal.fleet.workload import Workload, WorkloadStatus
 from shoal.kube.errors import ApiError, Conflict, NotFound
 
 _RETRY_SECONDS = 10.0
+_PAIR = frozenset(("revision", "memory"))
 _NOT_FOR_LACK_OF_ROOM = ("UnknownCluster", "InvalidSpec", "Carried")
 
 
@@ -42,6 +43,9 @@ class LastReconcile:
     """More room in some cluster might improve the placement."""
     rebalances: bool
     behind: bool
+    unready: str
+    """The reason."""
+    halted_in: str
 
 
 class WorkloadReconciler:
@@ -63,12 +67,17 @@ class WorkloadReconciler:
         if self._must_wait(workload, assignments):
             return None
         seen = await self._situation(workload, ctx, assignments, changed_at)
+        if revisions.lacks_good(seen):
+            seen = replace(seen, archived=await revisions.good_manifests(seen, ctx))
         decision = decide(seen)
         # Claim before any await, so that the next workload does not count on the same room.
         claims = [view.ledger.claim(*claim, time.monotonic()) for claim in decision.claims]
         written: set[str] = set()
         refusals: dict[str, ApiError] = {}
         try:
+            if revisions.is_due(seen, decision):
+                recorded = await revisions.keep(seen, decision, ctx)
+                decision.memory = msgspec.structs.replace(decision.memory, recorded=recorded)
             if decision.writes and assignments and decision.memory != history.memory_of(workload):
                 # Store the memory first: the writes may overwrite the Assignments that it was derived from.
                 await _store(workload, ctx, status_of(seen, decision), only=("revision", "memory"))
@@ -80,7 +89,7 @@ class WorkloadReconciler:
                 if claim.cluster not in written:
                     view.ledger.release(claim)
         refusal = "; ".join(f"{name}: {error}" for name, error in refusals.items())
-        await _store(workload, ctx, status_of(seen, decision, refusal))
+        await _store(workload, ctx, status := status_of(seen, decision, refusal))
         for name, count in decision.failovers.items():
             await ctx.event(
                 "FailedOver", f"moving {count} replicas off {name}, which has failed", warning=True
@@ -88,7 +97,7 @@ class WorkloadReconciler:
         short = any(reason.reason not in _NOT_FOR_LACK_OF_ROOM for reason in decision.reasons)
         rebalances = workload.spec.placement.rebalance
         self.reconciled[key] = LastReconcile(
-            epoch, decision.unplaced, short, rebalances, bool(decision.behind)
+            epoch, decision.unplaced, short, rebalances, bool(decision.behind), *alarms_of(status)
         )
         if refusal:
             raise RetryError(refusal, after=_RETRY_SECONDS)
@@ -96,6 +105,7 @@ class WorkloadReconciler:
         return None if due is None else Requeue(after=min((due - seen.now) / 1000, 3600))
 
     async def finalize(self, workload: Workload, ctx: Context) -> Requeue | None:
+        await revisions.remove(workload, ctx)
         if await is_kept(workload, ctx.client):
             return None
         assignments = await _assignments(workload, ctx)
@@ -143,8 +153,8 @@ class WorkloadReconciler:
         namespace = await ctx.get(Namespace, home)
         if namespace is None:
             raise RetryError(f"its namespace {home} is not in sight yet")
-        revisions = (each.spec.revision for each in assignments.values())
-        issued = max((revision for revision in revisions if revision <= now + SKEW), default=0)
+        given = (each.spec.revision for each in assignments.values())
+        issued = max((revision for revision in given if revision <= now + SKEW), default=0)
         revision, memory = history.stamp(workload, changed_at, issued)
         wanted = {*workload.spec.secrets, *(memory.good.secrets if memory.good else ())}
         view.secrets.follow(_key(workload), {f"{home}/{name}" for name in wanted})
@@ -256,13 +266,14 @@ async def _put(ctx: Context, cluster: str, spec: AssignmentSpec, before: Assignm
 async def _store(
     workload: Workload, ctx: Context, status: WorkloadStatus, only: tuple[str, ...] = ()
 ) -> None:
-    old, new = msgspec.to_builtins(workload.status), msgspec.to_builtins(status)
-    fields = {
-        name: value for name, value in new.items() if name in only or not (only or name == "conditions")
-    }
-    if old and old["clusters"] == fields.get("clusters"):
-        del fields["clusters"]  # The server fills in their defaults, so as JSON they would always differ.
-    fields["memory"] = _replacing((old or {}).get("memory"), new["memory"])
+    before, new = msgspec.to_builtins(workload.status) or {}, msgspec.to_builtins(status)
+    # Compare them here, without the defaults: the server fills those in, so as JSON they would always differ.
+    changed = {name for name in only or new if name != "conditions" and new[name] != before.get(name)}
+    if changed & _PAIR:
+        changed |= (
+            _PAIR  # After a conflict the patch may land on a restored status, and must not mix the two.
+        )
+    fields = {name: _replacing(before.get(name), new[name]) for name in changed}
     # The scheduler reads the Whole condition back, so it counts as memory.
     await ctx.set_status(fields, *(each for each in status.conditions if not only or each.type == WHOLE))
 

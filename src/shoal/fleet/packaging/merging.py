@@ -10,9 +10,12 @@ import msgspec
 
 from shoal.errors import InputError
 from shoal.fleet import names
+from shoal.fleet.dividing import with_replicas
 from shoal.fleet.hooks import hook_of
 from shoal.fleet.packaging.identity import Identity, Scopes, manifests_of, secrets_of
+from shoal.fleet.packaging.marking import with_marks
 from shoal.fleet.packaging.package import APPLIED, Package, first_replicas, leader_of
+from shoal.fleet.packaging.totals import Totals, with_totals
 from shoal.fleet.parts import key_of
 from shoal.kube.resources import Json
 
@@ -27,10 +30,12 @@ class _Applied(msgspec.Struct, omit_defaults=True):
     placement: list[str] = []
     labels: list[str] = []
     annotations: list[str] = []
+    totals: Totals = {}
 
 
 def merged(package: Package, live: Json | None, now: str, *, prune: bool) -> Json:
     """The Workload to write, given the one on the hub."""
+    package = with_marks(package, live)
     wanted, spec = package.workload["metadata"], package.workload["spec"]
     result = copy.deepcopy(live or package.workload)
     metadata, old = result["metadata"], (live or {}).get("spec", {})
@@ -43,8 +48,9 @@ def merged(package: Package, live: Json | None, now: str, *, prune: bool) -> Jso
         record.labels = sorted(wanted.get("labels", ()))
         record.annotations = sorted(wanted.get("annotations", ()))
 
-    manifests = _manifests(package, live, prune)
+    manifests, record.totals = with_totals(_manifests(package, live, prune), package, last.totals)
     replicas, record.replicas = _replicas(package, manifests, old if live else None, last.replicas)
+    replicas = package.totals.get(_leader(manifests, package.namespace) or "", {}).get("replicas", replicas)
     pruned = last.secrets if prune else ()
     # A Workload manifest replaces the overrides if it has some, or had some at the last apply.
     restated = package.declared is not None and (last.overrides or record.overrides)
@@ -54,6 +60,7 @@ def merged(package: Package, live: Json | None, now: str, *, prune: bool) -> Jso
         "secrets": sorted({*given, *(name for name in secrets_of(live) if name not in pruned)}),
         "manifests": manifests,
         "overrides": (spec if restated else old).get("overrides"),
+        "adoptions": msgspec.to_builtins(list(package.adoptions)),
     }
     result["spec"] = {key: value for key, value in new.items() if value not in (None, {}, [])}
     for key in ("labels", "annotations"):
@@ -84,6 +91,10 @@ def absent(package: Package, workload: Json | None) -> list[Identity]:
     ]
 
 
+def adopted_totals(workload: Json) -> Totals:
+    return _last(workload["metadata"]).totals
+
+
 def _manifests(package: Package, live: Json | None, prune: bool) -> list[Json]:
     if live is None:
         return package.manifests
@@ -112,8 +123,7 @@ def _manifests(package: Package, live: Json | None, prune: bool) -> list[Json]:
             f"Set replicas in the manifest of {scopes.identity(offered, namespace)}"
         )
     if was and before and before != leader and before in result.keys() - given.keys():
-        scaled = {"replicas": live["spec"]["replicas"]} if "replicas" in live["spec"] else {}
-        result[before] = was | {"spec": (was.get("spec") or {}) | scaled}
+        result[before] = with_replicas(was, live["spec"]["replicas"]) if "replicas" in live["spec"] else was
     if leader not in result or result[leader] is leader_of(result.values()):
         return list(result.values())
     return [result[key] for key in sorted(result, key=lambda key: key != leader)]

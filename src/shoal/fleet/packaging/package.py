@@ -1,19 +1,22 @@
 """Wraps manifests in a Workload, and keeps Secrets out of it. It needs no cluster."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from shoal.errors import InputError
 from shoal.fleet import names
+from shoal.fleet.dividing import marked, replicas_of
 from shoal.fleet.hooks import hook_of, is_hook, never_runs
 from shoal.fleet.names import is_reserved
 from shoal.fleet.packaging.checks import check_object_name, check_workload, checked_secret
 from shoal.fleet.packaging.exported import cleaned
 from shoal.fleet.packaging.files import Found, objects_in
+from shoal.fleet.packaging.fitting import fitted
 from shoal.fleet.packaging.generated import made_by_cluster
 from shoal.fleet.packaging.identity import Identity, Scopes, manifests_of
 from shoal.fleet.parts import is_part
+from shoal.fleet.workload import Adoption
 from shoal.kube.resources import Json
 from shoal.names import LABEL_PREFIX, check_name
 from shoal.report.words import some
@@ -48,6 +51,9 @@ class Package:
     """Whether the user chose its name."""
     implied: Sequence[Json] = ()
     """Manifests that a Workload does not need. They only update one that it already has."""
+    adoptions: Sequence[Adoption] = ()
+    totals: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
+    """By object and field: what an adoption found over all members."""
 
     @property
     def manifests(self) -> list[Json]:
@@ -101,10 +107,8 @@ def leader_of(manifests: Iterable[Json]) -> Json | None:
 
 def first_replicas(manifests: Sequence[Json]) -> int | None:
     """What the leader's manifest asks for, if it says."""
-    match leader_of(manifests):
-        case {"spec": {"replicas": int(replicas)}}:
-            return replicas
-    return None
+    replicas = replicas_of(leader_of(manifests) or {})
+    return replicas if isinstance(replicas, int) else None
 
 
 def _portable(found: Sequence[Found], note: Callable[[str], None]) -> list[Found]:
@@ -126,6 +130,9 @@ def _wrap(found: Sequence[Found], choices: Choices, fallback: str) -> Package:
     stated = sorted({each.namespace for each in found} - {""})
     if not choices.namespace and len(stated) > 1:
         raise InputError(f"the manifests name the namespaces {stated[0]!r} and {stated[1]!r}: choose with -n")
+    objects = [each.obj for each in found]
+    if choices.replicas is not None and leader_of(objects) is None:
+        found = [replace(each, obj=marked(each.obj, objects)) for each in found]
     leader = leader_of(each.obj for each in found)
     if leader is None and choices.replicas is not None:
         raise InputError("--replicas has nothing to scale: there is no Deployment, StatefulSet or ReplicaSet")
@@ -193,6 +200,7 @@ def _build(
         "metadata": metadata,
         "spec": {key: value for key, value in spec.items() if value not in (None, {}, [])},
     }
+    workload = fitted(workload)
     check_workload(workload, complete=False)
     return Package(workload, secrets, replicas, declared, named=bool(choices.name or given))
 
