@@ -3,6 +3,7 @@
 import base64
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import quote
@@ -46,12 +47,7 @@ def load_config(
     They come from the given file, else $KUBECONFIG, else ~/.kube/config, else the pod's service account.
     With `anonymous`, only the cluster's address and authority: no user is looked at.
     """
-    if kubeconfig:
-        wanted = found = [Path(kubeconfig)]
-    else:
-        listed = [Path(name) for name in os.environ.get("KUBECONFIG", "").split(os.pathsep) if name]
-        wanted = list(dict.fromkeys(listed)) or [Path(os.path.expanduser("~/.kube/config"))]  # noqa: PTH111
-        found = [path for path in wanted if _exists(path)]
+    wanted, found = _files(kubeconfig)
     merged = merge(found)
     name = context or merged.current_context
     if not (name or merged.clusters or anonymous) and (account := _service_account()):
@@ -64,6 +60,37 @@ def load_config(
         merged.users.clear()
         chosen = replace(chosen, value=Context(cluster=chosen.value.cluster))
     return _from_context(merged, chosen, namespace)
+
+
+@dataclass(frozen=True)
+class Contexts:
+    current: str
+    servers: dict[str, str]
+    """By context, each written as `Config.server` is."""
+    verified: list[str]
+    """The contexts whose servers must prove who they are."""
+
+
+def context_servers(kubeconfig: str | os.PathLike[str] | None) -> Contexts:
+    """Where the contexts lead, without loading any credential."""
+    merged, servers, verified = merge(_files(kubeconfig)[1]), {}, []
+    for name, context in merged.contexts.items():
+        if cluster := merged.clusters.get(context.value.cluster):
+            with suppress(ConfigError):
+                address = _address(cluster, User())
+                servers[name] = str(address)
+                if address.scheme == "https" and not cluster.value.insecure_skip_tls_verify:
+                    verified.append(name)
+    return Contexts(merged.current_context, servers, verified)
+
+
+def _files(kubeconfig: str | os.PathLike[str] | None) -> tuple[list[Path], list[Path]]:
+    """The files to look for, and those of them to read."""
+    if kubeconfig:
+        return [Path(kubeconfig)], [Path(kubeconfig)]
+    listed = [Path(name) for name in os.environ.get("KUBECONFIG", "").split(os.pathsep) if name]
+    wanted = list(dict.fromkeys(listed)) or [Path(os.path.expanduser("~/.kube/config"))]  # noqa: PTH111
+    return wanted, [path for path in wanted if _exists(path)]
 
 
 def _exists(path: Path) -> bool:
