@@ -91,7 +91,7 @@ class Endpoint:
 
 
 class Gateway(Endpoint):
-    def __init__(self, directory, kubeconfig, routes, stall_seconds=None):
+    def __init__(self, directory, kubeconfig, routes, stall_seconds=None, flags=()):
         directory.mkdir()
         self.directory = directory
         self.authority = Authority.create("gateway")
@@ -100,7 +100,7 @@ class Gateway(Endpoint):
         command = [sys.executable, *program, "gateway", f"--kubeconfig={kubeconfig}", "--home=home"]
         command += [f"--tls-cert={certificate}", f"--tls-key={key}", "--listen=0", "--metrics-listen=0"]
         with (directory / "log").open("wb") as log:
-            arguments = command + [f"--route={route}" for route in routes]
+            arguments = command + [f"--route={route}" for route in routes] + list(flags)
             self.process = spawn(arguments, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
         serving = re.compile(r"serving home.* on 127\.0\.0\.1:(\d+)")
         eventually(lambda: serving.search(self.log) or self.process.poll() is not None)
@@ -136,8 +136,10 @@ class Gateway(Endpoint):
 class Rig:
     """Namespaces that start with a cluster's name are on it. The gateway's kubeconfig has administrators in it."""
 
-    def __init__(self, directory, names=("home", "east", "west"), **options):
+    def __init__(self, directory, names=("home", "east", "west"), follow=False, **options):
+        """With `follow`, the gateways follow a map on the home cluster."""
         self.directory = directory
+        self.flags = ["--map-object=default/shoal-gateway-map"] if follow else []
         self.routes = [f"{name}-*={name}" for name in names[1:]]
         tokens = directory / "tokens.csv"
         tokens.write_text(f"{ADMIN},admin,1,system:masters\n{ALICE},alice,2\n")
@@ -160,7 +162,8 @@ class Rig:
 
     @contextmanager
     def another_gateway(self, routes=None, **options):
-        gateway = Gateway(self.directory / unique("gateway"), self.clusters, routes or self.routes, **options)
+        routes, options = self.routes if routes is None else routes, {"flags": self.flags} | options
+        gateway = Gateway(self.directory / unique("gateway"), self.clusters, routes, **options)
         try:
             yield gateway
         finally:

@@ -1,8 +1,8 @@
 """The little that the gateway reads in a request's body, and changes in the copies that it broadcasts."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any
+from contextlib import contextmanager, suppress
+from typing import Any, NamedTuple
 
 import msgspec
 import yaml
@@ -30,6 +30,68 @@ def text_at(content_type: str, body: bytes, path: Sequence[tuple[str, int]]) -> 
     for key, _ in path:
         value = value.get(key) if isinstance(value, dict) else None
     return value if isinstance(value, str) else ""
+
+
+class Owner(NamedTuple):
+    api_version: str
+    kind: str
+    name: str
+    uid: str
+
+
+class Basis(NamedTuple):
+    """What a write names of the state that it builds on."""
+
+    uid: str = ""
+    version: str = ""
+    owners: Sequence[Owner] = ()
+
+
+def basis_of(method: str, content_type: str, body: bytes) -> Basis:
+    """Empty for a body that cannot be read, which is the cluster's to refuse."""
+    with suppress(Refusal, AttributeError), _reading(content_type):
+        if content_type == protobuf.MEDIA_TYPE:
+            return _protobuf_basis(method, body)
+        if content_type.endswith("yaml") and _is_json(body):
+            content_type = ""
+        if content_type.endswith("yaml") and len(body) > MAX_YAML_BYTES:
+            return Basis()
+        value = _decode(content_type, body)
+        if isinstance(value, list):
+            metadata = _patched_metadata(value)
+        else:
+            metadata = value.get("preconditions" if method == "DELETE" else "metadata") or {}
+        owners = [
+            Owner(*(str(each.get(key) or "") for key in ("apiVersion", "kind", "name", "uid")))
+            for each in metadata.get("ownerReferences") or ()
+        ]
+        uid, version = (str(metadata.get(key) or "") for key in _PRECONDITIONS)
+        return Basis(uid, version, [owner for owner in owners if all(owner)])
+    return Basis()
+
+
+def _protobuf_basis(method: str, body: bytes) -> Basis:
+    if method == "DELETE":
+        return Basis(*(protobuf.read(body, [_DELETE_PRECONDITIONS_FIELD, n]).decode() for n in (1, 2)))
+    # In ObjectMeta, 5 is the uid, 6 the version and 13 the owners. An owner's numbers are in the order of `Owner`.
+    references = map(protobuf.by_number, protobuf.read_all(body, [1, 13]))
+    owners = [Owner(*(fields.get(n, b"").decode() for n in (5, 1, 3, 4))) for fields in references]
+    uid, version = (protobuf.read(body, [1, n]).decode() for n in (5, 6))
+    return Basis(uid, version, [owner for owner in owners if all(owner)])
+
+
+def _patched_metadata(steps: list[Json]) -> Json:
+    """The metadata that a JSON patch sets or tests."""
+    metadata: Json = {}
+    for step in steps:
+        match step.get("path", "").split("/")[1:], step.get("value"):
+            case ["metadata"], dict(whole):
+                metadata |= whole
+            case ["metadata", key], value if value:
+                metadata[key] = value
+            case ["metadata", "ownerReferences", _], dict(owner):
+                metadata.setdefault("ownerReferences", []).append(owner)
+    return metadata
 
 
 def portable_object(obj: Json, version: str = "") -> bytes:

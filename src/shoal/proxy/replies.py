@@ -72,6 +72,7 @@ class Reply:
 
     async def end(self) -> None:
         if self._chunked:
+            self._chunked, self._bodiless = False, True  # Whoever interrupts the wait must add nothing.
             await self.peer.send(b"0\r\n\r\n")
 
     def _framed(self, data: bytes) -> bytes:

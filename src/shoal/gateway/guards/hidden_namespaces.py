@@ -24,6 +24,8 @@ from shoal.report.words import some
 
 LOCAL_LABEL = "shoal.dev/cluster-local"
 """Marks a Namespace that is meant to exist on its cluster as well, which silences the warning."""
+MOVE_LABEL = "shoal.dev/move"
+"""Marks a copy that a move is filling, or has left behind."""
 _ADVICE = f"Move them or change --route. If that copy is meant to be there, label it {LOCAL_LABEL}=true"
 WAIT_SECONDS = 2.0
 _LOOKUP_SECONDS = 10.0
@@ -40,7 +42,8 @@ _Lookup = Callable[[int], Awaitable[_Copies]]
 
 
 def _is_stray(metadata: Json) -> bool:
-    return bool(metadata.get("labels", {}).get(LOCAL_LABEL) != "true")
+    labels = metadata.get("labels", {})
+    return bool(labels.get(LOCAL_LABEL) != "true" and MOVE_LABEL not in labels)
 
 
 class HiddenNamespaces:

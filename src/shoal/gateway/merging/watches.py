@@ -28,7 +28,12 @@ class MergedWatch:
         self._version = merge.target.parameters.get("resourceVersion", "")
         self._key = hashlib.sha256(
             repr(
-                (merge.request.caller, merge.target.path, merge.target.selectors, len(merge.namespaces))
+                (
+                    merge.request.caller,
+                    merge.target.path,
+                    merge.target.selectors,
+                    merge.namespaces.fingerprint,
+                )
             ).encode()
         ).digest()
 
@@ -39,8 +44,7 @@ class MergedWatch:
         except Refusal as refusal:
             if refusal.code != 410:
                 raise
-            # An API server reports an expired version as an event, and some clients look only there.
-            await self._reply.whole(200, JSON_HEADERS, _error_event(refusal))
+            await end_with_error(self._reply, refusal)
             return
         # Without a version, asking for bookmarks would turn the watch into a streaming list, which not every
         # etcd can serve. With a version, bookmarks keep a quiet cluster's position from going stale.
@@ -76,20 +80,8 @@ class MergedWatch:
         start = start or self._resume_positions.place(self._reply.peer, self._key, self._version)
         if start is None:
             raise Refusal(410, "the gateway cannot place this resourceVersion in every cluster: list again")
-        await all_of(self._check_not_rewound(*pair) for pair in enumerate(start))
+        await all_of(check_not_ahead(self._merge, *pair) for pair in enumerate(start))
         return start
-
-    async def _check_not_rewound(self, cluster: int, version: int) -> None:
-        # A restored cluster accepts a watch from a version that it has not reached, and stays silent.
-        try:
-            now = await self._merge.current_version(cluster)
-        except Refusal as refusal:
-            # The caller may be allowed to watch but not to list. If not, the watch itself is refused.
-            if refusal.code == 403:
-                return
-            raise
-        if 0 < now < version:
-            raise Refusal(410, "this resourceVersion is ahead of a cluster, which may have been restored")
 
     async def _follow(self, cluster: int, exchange: Exchange, merger: EventMerger) -> None:
         unread = bytearray()
@@ -115,6 +107,28 @@ class MergedWatch:
                     output = _error_event(refusal)
                 # `part` writes before it awaits, so events leave in the order in which they were merged.
                 await self._reply.part(output)
+
+
+async def check_not_ahead(merge: Merge, cluster: int, version: int) -> None:
+    """A cluster accepts a watch from a version that it has not reached, and stays silent."""
+    try:
+        now = await merge.current_version(cluster)
+    except Refusal as refusal:
+        # The caller may be allowed to watch but not to list. If not, the watch itself is refused.
+        if refusal.code == 403:
+            return
+        raise
+    if 0 < now < version:
+        raise Refusal(410, "this resourceVersion is ahead of a cluster, as after a restore or a move")
+
+
+async def end_with_error(reply: Reply, refusal: Refusal) -> None:
+    """An API server reports an expired version as an event, and some clients look only there."""
+    if reply.status:
+        await reply.part(_error_event(refusal))
+        await reply.end()
+    else:
+        await reply.whole(200, JSON_HEADERS, _error_event(refusal))
 
 
 def _error_event(refusal: Refusal) -> bytes:

@@ -4,8 +4,9 @@ import copy
 import fnmatch
 import hashlib
 import re
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import Annotated, NamedTuple
 
 import msgspec
 
@@ -13,6 +14,8 @@ from shoal.errors import InputError
 
 HOME = 0
 MAX_CLUSTERS = 64
+SETTLING_SECONDS = 600.0
+"""How long after a move callers are expected to hold the old cluster's versions. etcd keeps history for half that."""
 _PATTERN = re.compile(r"[a-z0-9*]([a-z0-9*-]{0,61}[a-z0-9*])?")
 # The API server cuts a generateName to this length, and adds five of these characters.
 _PREFIX_LENGTH = 58
@@ -36,21 +39,31 @@ class Rule(NamedTuple):
     context: str
 
 
-def parse_rule(text: str) -> Rule:
+class Move(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename={"source": "from"}):
+    """A namespace's last move, or the undoing of one."""
+
+    to: Annotated[str, msgspec.Meta(min_length=1)]
+    source: Annotated[str, msgspec.Meta(min_length=1)]
+    at: Annotated[datetime, msgspec.Meta(tz=True)]
+
+
+def parse_rule(text: str, origin: str = "--route") -> Rule:
     pattern, _, context = text.partition("=")
     if not context or not _PATTERN.fullmatch(pattern):
         raise InputError(
-            f"--route: {text[:100]!r} is not NAMESPACE=CONTEXT: write it like 'team-a*=east'. "
+            f"{origin}: {text[:100]!r} is not NAMESPACE=CONTEXT: write it like 'team-a*=east'. "
             "A namespace has up to 63 lower-case letters, digits and hyphens, and * stands for any of them"
         )
     return Rule(pattern, context)
 
 
 class NamespaceMap:
-    """The first rule that matches decides. With none, the namespace is at home."""
+    """A namespace's move decides, or else the first rule that matches. With neither, it is at home."""
 
-    def __init__(self, home: str, rules: Sequence[Rule]) -> None:
-        self.contexts = (home, *sorted({rule.context for rule in rules} - {home}))
+    def __init__(self, home: str, rules: Sequence[Rule], moves: Mapping[str, Move] | None = None) -> None:
+        self.moves = moves = dict(sorted((moves or {}).items()))
+        named = {rule.context for rule in rules} | {move.to for move in moves.values()}
+        self.contexts = (home, *sorted(named - {home}))
         if len(self.contexts) > MAX_CLUSTERS:
             raise InputError(f"--route: {len(self.contexts)} clusters are over the limit of {MAX_CLUSTERS}")
         self._rules: list[tuple[str, re.Pattern[str], int]] = []
@@ -64,8 +77,9 @@ class NamespaceMap:
             self._rules.append(
                 (pattern, re.compile(fnmatch.translate(pattern)), self.contexts.index(context))
             )
-        digest = hashlib.sha256(msgspec.json.encode([home, rules])).digest()
-        self.fingerprint = int.from_bytes(digest[:8]) % 10**10
+        self._moved = {namespace: self.contexts.index(move.to) for namespace, move in moves.items()}
+        self._last_move = max((move.at.timestamp() for move in moves.values()), default=0.0)
+        self.fingerprint = _fingerprint([home, rules, moves] if moves else [home, rules])
         """Identifies this map in versions and continue tokens, which are invalid under another map."""
 
     def __len__(self) -> int:
@@ -77,8 +91,30 @@ class NamespaceMap:
         alone.contexts, alone.fingerprint = self.contexts[:1], (self.fingerprint + 1) % 10**10
         return alone
 
+    def only(self, namespace: str) -> "NamespaceMap":
+        """For a merge of one namespace's cluster. Its versions and tokens hold until that namespace moves."""
+        alone = copy.copy(self)
+        alone.contexts = (self.context_of(namespace),)
+        alone.fingerprint = _fingerprint([namespace, self.place_of(namespace)])
+        return alone
+
+    def place_of(self, namespace: str) -> object:
+        """Differs between two maps if the namespace has moved between them, even there and back. "" is all."""
+        return (self.context_of(namespace), self.moves.get(namespace)) if namespace else self.fingerprint
+
+    def has_just_moved(self, namespace: str, now: float) -> bool:
+        """With "", whether any has."""
+        if not namespace:
+            return now - self._last_move < SETTLING_SECONDS
+        return namespace in self.moves and now - self.moves[namespace].at.timestamp() < SETTLING_SECONDS
+
+    def context_of(self, namespace: str) -> str:
+        return self.contexts[self.cluster_of(namespace)]
+
     def cluster_of(self, namespace: str) -> int:
         """The cluster's number. Cluster-scoped objects are on the home cluster."""
+        if namespace in self._moved:
+            return self._moved[namespace]
         if namespace:
             for _, expression, cluster in self._rules:
                 if expression.match(namespace):
@@ -98,6 +134,10 @@ class NamespaceMap:
         else:
             possible.add(HOME)
         return possible.pop() if len(possible) == 1 else None
+
+
+def _fingerprint(content: object) -> int:
+    return int.from_bytes(hashlib.sha256(msgspec.json.encode(content)).digest()[:8]) % 10**10
 
 
 def _could_match(pattern: str, name: str) -> bool:
