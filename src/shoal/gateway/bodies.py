@@ -72,7 +72,8 @@ def basis_of(method: str, content_type: str, body: bytes) -> Basis:
 
 def _protobuf_basis(method: str, body: bytes) -> Basis:
     if method == "DELETE":
-        return Basis(*(protobuf.read(body, [_DELETE_PRECONDITIONS_FIELD, n]).decode() for n in (1, 2)))
+        uid, version = (protobuf.read(body, [_DELETE_PRECONDITIONS_FIELD, n]).decode() for n in (1, 2))
+        return Basis(uid, version)
     # In ObjectMeta, 5 is the uid, 6 the version and 13 the owners. An owner's numbers are in the order of `Owner`.
     references = map(protobuf.by_number, protobuf.read_all(body, [1, 13]))
     owners = [Owner(*(fields.get(n, b"").decode() for n in (5, 1, 3, 4))) for fields in references]

@@ -42,7 +42,13 @@ class Follower:
         """Gives the dispatcher its first map, or raises. It then follows while the context is open."""
         self._record = msgspec.structs.replace(self._record, name=_name(self._record.pod, address))
         try:
+            newest = await self._newest_generation()
             await self._load(dispatcher)
+            if self.document.generation < newest:
+                raise InputError(
+                    f"{self._store} is at generation {self.document.generation}, but replicas' records show "
+                    f"{newest}, so it would undo a move. Put the newer map back, or delete those records"
+                )
             # A move waits only for replicas that have a record. So one made before that must be seen here.
             await self._announce()
             await self._load(dispatcher)
@@ -58,7 +64,7 @@ class Follower:
                     task.cancel()
         finally:
             with suppress(ShoalError, TimeoutError):
-                # With the map missing, the record is what stops the next replica from making an empty one.
+                # With the map missing or set back, the record is what stops the next replica from serving that.
                 if self._record.renewed and not self.problem:
                     await asyncio.wait_for(self._store.withdraw(self._record.name), _PATIENCE)
             await self._store.close()
@@ -85,8 +91,7 @@ class Follower:
         try:
             document = await self._store.read()
         except MissingMap as missing:
-            newest = max((replica.generation for replica in await self._store.replicas()), default=0)
-            if newest > self.document.generation:
+            if await self._newest_generation() > self.document.generation:
                 raise MissingMap(
                     f"{self._store} is missing, and replicas' records show that it had moves. Put it back, "
                     "or delete those records to start from an empty map"
@@ -111,6 +116,9 @@ class Follower:
             log.info(
                 "the map is at generation %d, with %s", document.generation, ", ".join(namespaces.contexts)
             )
+
+    async def _newest_generation(self) -> int:
+        return max((replica.generation for replica in await self._store.replicas()), default=0)
 
     async def _announce(self) -> None:
         """A failure is only logged: a map on a read-only volume can be followed, though no move can edit it."""

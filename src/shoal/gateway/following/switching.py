@@ -219,6 +219,7 @@ class _Gateway:
         while True:
             behind = [replica for replica in await self._replicas() if replica.generation < generation]
             if not (live := [replica for replica in behind if not replica.is_silent(time.time())]):
+                await self._tidy(generation)
                 return list(map(self._silent, behind))
             if time.monotonic() > deadline:
                 raise ShoalError(
@@ -226,6 +227,13 @@ class _Gateway:
                     f"{live[0].problem or 'see its log'}"
                 )
             await asyncio.sleep(_LOOK_SECONDS)
+
+    async def _tidy(self, generation: int) -> None:
+        """Deletes the records that killed replicas left."""
+        with suppress(ShoalError):
+            for replica in await self.store.replicas():
+                if replica.generation < generation and await self.store.has_stopped(replica):
+                    await self.store.withdraw(replica.name)
 
     async def still_serving(self, namespace: str, context: str) -> list[str]:
         document, found = await self.store.read(), await self._fixed_pods()

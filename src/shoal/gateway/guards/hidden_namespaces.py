@@ -1,6 +1,6 @@
 """Telling a caller that a namespace also exists on a cluster where the map hides it, as after a changed map.
 
-The gateway keeps no earlier map and has no credentials, so it asks the other clusters with the caller's token.
+The gateway has no right to read Namespaces, so it asks the other clusters with the caller's token.
 A warning is advice: it never fails a request, and a cluster that is slow to answer is not waited for again.
 """
 

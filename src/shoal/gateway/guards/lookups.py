@@ -10,7 +10,7 @@ from shoal.kube.nesting import limit_depth
 from shoal.kube.resources import Json
 from shoal.proxy.clusters import Cluster
 from shoal.proxy.errors import Refusal, refusal_from
-from shoal.proxy.messages import JSON, Request
+from shoal.proxy.messages import JSON, Request, replaced
 from shoal.proxy.targets import Target
 
 _DENIED = (401, 403)
@@ -29,7 +29,9 @@ async def read(
     **parameters: object,
 ) -> Json:
     """Empty for a status in `empty_on`. Other failures raise a Refusal with the cluster's code and name."""
-    answer = await cluster.call("GET", Target(path, "").url(**parameters), request.asking(accept))
+    # Discovery refuses a patch's Content-Type, even on a GET.
+    headers = replaced(request.asking(accept), [(b"content-type", JSON)])
+    answer = await cluster.call("GET", Target(path, "").url(**parameters), headers)
     if answer.head.status in empty_on:
         return {}
     if not answer.ok:

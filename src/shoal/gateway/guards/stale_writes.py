@@ -9,6 +9,7 @@ Both get 409, on which a client reads again. A question that gets no answer lets
 """
 
 import asyncio
+import time
 from contextlib import suppress
 
 from shoal.gateway.bodies import Basis, Owner, basis_of
@@ -23,6 +24,8 @@ from shoal.proxy.messages import JSON, Request
 
 _WAIT_SECONDS = 5.0
 _OLD_CLUSTER_SECONDS = 2.0
+_SLOW_SECONDS = 10.0
+"""An old cluster that did not answer in time is left alone for this long, so that it cannot slow every write."""
 _MAX_OWNERS = 8
 _MAX_REMEMBERED = 50_000
 _THREADED_BYTES = 16 << 10
@@ -34,6 +37,7 @@ class StaleWrites:
     def __init__(self) -> None:
         self._current: set[tuple[bytes, Owner]] = set()
         self._plurals: dict[tuple[str, str, str], str] = {}
+        self._slow_until: dict[str, float] = {}
 
     async def check(self, request: Request, cluster: Cluster, former: Cluster | None) -> None:
         arguments = request.head.method, request.content_type, request.body
@@ -46,8 +50,7 @@ class StaleWrites:
             async with asyncio.timeout(_WAIT_SECONDS):
                 cause = await self._old_owner(request, cluster, basis)
             if not cause and former and request.target.name and not basis.uid:
-                async with asyncio.timeout(_OLD_CLUSTER_SECONDS):
-                    cause = await _old_version(request, former, revision(basis.version))
+                cause = await self._old_version(request, former, revision(basis.version))
         if cause:
             raise Refusal(
                 409,
@@ -55,6 +58,15 @@ class StaleWrites:
                 f"{cause} before that. Read it again",
                 {"reason": "Conflict"},
             )
+
+    async def _old_version(self, request: Request, former: Cluster, version: int) -> str:
+        if time.monotonic() < self._slow_until.get(former.name, 0):
+            return ""
+        try:
+            return await asyncio.wait_for(_in_history(request, former, version), _OLD_CLUSTER_SECONDS)
+        except TimeoutError:
+            self._slow_until[former.name] = time.monotonic() + _SLOW_SECONDS
+            return ""
 
     async def _old_owner(self, request: Request, cluster: Cluster, basis: Basis) -> str:
         for owner in basis.owners[:_MAX_OWNERS]:
@@ -89,7 +101,7 @@ class StaleWrites:
         return self._plurals.get((cluster.name, api, kind), "")
 
 
-async def _old_version(request: Request, former: Cluster, version: int) -> str:
+async def _in_history(request: Request, former: Cluster, version: int) -> str:
     """Asks the old cluster's history whether the object had this version there, and then changed."""
     target = request.target
     if version <= 1:  # An apply at version 1 asks to create.
