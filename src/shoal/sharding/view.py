@@ -7,6 +7,7 @@ store really had, and a lost answer needs no special case: the member just looks
 import math
 from collections.abc import Iterable
 
+from shoal.kube.resources import spans_stores
 from shoal.sharding.records import Record
 
 _PROMPT_RETRIES = 5
@@ -49,7 +50,10 @@ class View:
                 record.version < known.version or (record.version == known.version and record != known)
             ):
                 self.rewound = True
-        if version < self._newest or self.rewound:
+        behind = version < self._newest
+        if spans_stores(version):  # A gateway's, as after a move. The next list's may be plain again.
+            version = max((record.version for record in fresh.values()), default=0)
+        if behind or self.rewound:
             self.rewound = True
             self.records.clear()
             self.changed_at.clear()

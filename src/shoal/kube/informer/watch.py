@@ -20,7 +20,7 @@ from shoal.kube.http.transport import refusal
 from shoal.kube.informer.uptime import Uptime, read_uptime
 from shoal.kube.lists import ListMeta
 from shoal.kube.nesting import decode_envelope, limit_object
-from shoal.kube.resources import Meta, read_meta, version_number
+from shoal.kube.resources import Meta, read_meta, spans_stores, version_number
 
 log = logging.getLogger(__name__)
 
@@ -128,6 +128,8 @@ class Watch:
                 await asyncio.sleep(backoff(failures, 0.1, 3.0 if error.passing else 15.0))
 
     async def _check_not_rewound(self) -> None:
+        if spans_stores(version_number(self.version)):
+            return  # The gateway checks its own versions. After a move, its next one may be smaller.
         # After a restore the server accepts a watch from a future version, and says nothing until then.
         now = await current_version(self._client, self._query)
         if 0 < version_number(now) < version_number(self.version):
