@@ -12,6 +12,7 @@ from shoal.doctor.report import merge
 from shoal.doctor.scrape import parse
 from shoal.doctor.window import window_of
 from shoal.doctor.zones import Placement, check_zones
+from tests.doctor.audit import logs
 from tests.doctor.rig import NOON, WHOLE, histogram, kinds, line, report, saved, stamped, unchecked
 
 DISK = [0.001 * 2**n for n in range(14)]
@@ -320,3 +321,25 @@ def test_one_fault_in_both_sources_is_one_finding_and_causes_precede_symptoms():
         ("slow-requests", None),
     ]
     assert "periodic-relist" in merged[1].evidence[0]
+
+
+def test_namespaces_to_move_are_named_only_when_etcd_is_short_and_the_log_shows_them(diagnose, tmp_path):
+    def look(gib, **created):
+        log = tmp_path / "audit.log"
+        events = [
+            logs.event(n * 3600 / count, f"user-{n % 50}", "create", f"secrets {name.replace('_', '-')}/s{n}")
+            for name, count in created.items()
+            for n in range(count)
+        ]
+        log.write_text(logs.lines(events))
+        metrics = asked(0, "GET", "pods") + line(s.STORAGE_SIZE, gib * GIB, storage_cluster_id="etcd-0")
+        flags = ["--audit-log", str(log)] if created else []
+        found = diagnose(lambda n: metrics, "--etcd-quota", "8 GiB", *flags)
+        return [each for each in found["findings"] if each["kind"] == "namespaces-to-move"], unchecked(found)
+
+    (finding,), _ = look(7, team_a=900, team_b=600, kube_system=700, small=100)
+    assert finding["summary"] == "Moving team-a, team-b would spare etcd 65% of its new objects"
+    assert '"shoal namespace move team-a --from THIS --to OTHER"' in finding["fix"]
+    assert not look(1, team_a=900)[0]
+    assert not look(7, **{f"team_{n}": 60 for n in range(20)})[0]
+    assert "--audit-log" in look(7)[1]["namespaces-to-move"] and "namespaces-to-move" not in look(1)[1]

@@ -6,7 +6,7 @@ from typing import Any, get_args
 
 import msgspec
 
-from shoal.doctor import dominance, service, signals, storage, zones
+from shoal.doctor import dominance, moves, service, signals, storage, zones
 from shoal.doctor.audit.result import KINDS as CLIENT_KINDS
 from shoal.doctor.audit.result import Audit, Client
 from shoal.doctor.callers import Caller
@@ -89,6 +89,8 @@ def diagnose(evidence: Evidence, audit: Audit | None = None) -> Report:
         results += (
             Unchecked(kind, "it needs the cluster's nodes and pods: give --live") for kind in zones.KINDS
         )
+
+    results += list(moves.suggest_moves([each for each in results if isinstance(each, Finding)], audit))
 
     gaps = [*evidence.unchecked, *(each for each in results if isinstance(each, Unchecked))]
     if audit:

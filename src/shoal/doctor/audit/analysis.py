@@ -14,7 +14,7 @@ from shoal.doctor.audit.list_rules import list_faults
 from shoal.doctor.audit.object_rules import object_faults
 from shoal.doctor.audit.parallel import read_logs
 from shoal.doctor.audit.reader import Reader
-from shoal.doctor.audit.result import Activity, Audit, Client
+from shoal.doctor.audit.result import Activity, Audit, Client, NamespaceUse
 from shoal.doctor.audit.seen import SeenIds
 from shoal.doctor.audit.share_rules import with_dominant_clients
 from shoal.doctor.audit.tally import Tally
@@ -48,6 +48,7 @@ def analyse(paths: Sequence[str]) -> Audit:
     faults = with_dominant_clients(tally, folded(faults))
     faults.sort(key=lambda fault: (-fault.cost, fault.kind, fault.summary))
     clients = _clients(tally, seconds)
+    added = _added(tally)
     return Audit(
         requests=sum(client.requests for client in clients),
         start=timeline.start,
@@ -56,6 +57,9 @@ def analyse(paths: Sequence[str]) -> Audit:
         forms=tuple(sorted(reader.forms)),
         clients=clients,
         activities=_commonest(((key, each.count) for key, each in tally.activities.items()), 20),
+        writes=tally.stored,
+        added=added.total(),
+        namespaces=_namespaces(tally, added),
         findings=tuple(_finding(fault, seconds) for fault in faults[:_MOST_FINDINGS]),
         unchecked=tuple(_unchecked(tally.seen)),
         skipped=replace(reader.skipped, foreign=reader.skipped.foreign + grouper.malformed),
@@ -111,6 +115,26 @@ def _clients(tally: Tally, seconds: float) -> tuple[Client, ...]:
         )
         for user, usage in usages
     )
+
+
+def _added(tally: Tally) -> Counter[str]:
+    """By namespace."""
+    made: Counter[tuple[str, str]] = Counter()
+    for (_, resource, namespace), pace in tally.created.items():
+        made[resource, namespace] += pace.count
+    added: Counter[str] = Counter()
+    for key, created in made.items():
+        added[key[1]] += max(0, created - (tally.deleted[key].count if key in tally.deleted else 0))
+    return added
+
+
+def _namespaces(tally: Tally, added: Counter[str]) -> tuple[NamespaceUse, ...]:
+    uses = [
+        NamespaceUse(name, each.count, added[name]) for name, each in sorted(tally.written.items()) if name
+    ]
+    busiest = sorted(uses, key=lambda use: -use.writes)[:10]
+    growing = sorted(uses, key=lambda use: -use.added)[:10]
+    return tuple(dict.fromkeys([*busiest, *(use for use in growing if use.added)]))
 
 
 def _commonest(counts: Iterable[tuple[tuple[str, str, str], int]], most: int) -> tuple[Activity, ...]:

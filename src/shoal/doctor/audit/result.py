@@ -49,6 +49,14 @@ class Client(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     top: tuple[Activity, ...]
 
 
+class NamespaceUse(msgspec.Struct, frozen=True):
+    name: str
+    writes: int
+    """Those that etcd stored, without events, which do not move with a namespace."""
+    added: int
+    """Objects created, less those deleted."""
+
+
 class Skipped(msgspec.Struct, frozen=True):
     truncated: int = 0
     """Records that are cut short or are not JSON. A compressed file that ends early counts as one."""
@@ -85,6 +93,12 @@ class Audit(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     """Most requests first."""
     activities: tuple[Activity, ...]
     """The 20 commonest, over all clients."""
+    writes: int = 0
+    """All that etcd stored."""
+    added: int = 0
+    """The objects that namespaces and the cluster's own scope gained, without events."""
+    namespaces: tuple[NamespaceUse, ...] = ()
+    """The ten with the most writes, and the ten that gained the most objects."""
     findings: tuple[Finding, ...]
     """Worst first."""
     unchecked: tuple[Unchecked, ...]

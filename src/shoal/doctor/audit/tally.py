@@ -199,6 +199,10 @@ class Tally:
         """By client, resource and namespace."""
         self.deleted: BoundedDict[tuple[str, str], Count] = BoundedDict(Count, 10_000)
         """By resource and namespace."""
+        self.written: BoundedDict[str, Count] = BoundedDict(Count, 10_000)
+        """By namespace, the writes that etcd stored, without events."""
+        self.stored = 0
+        """All the writes that etcd stored."""
         self.nodes: set[int] = set()
         self.timeline = Timeline()
         self.watch_timeline = Timeline()
@@ -282,6 +286,10 @@ class Tally:
         elif write:
             usage.writes += size
             cost = NODE_WRITE_COST if resource == "nodes" else 1.0
+            if code < 300 and DRY_RUN not in (uri or ""):
+                self.stored += size
+                if resource not in EVENTS:
+                    self.written[namespace].count += size
             if resource in EVENTS:
                 self.seen.add("events")
                 if verb in ("create", "update", "patch"):
