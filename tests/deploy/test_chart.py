@@ -1,10 +1,12 @@
 """Real helm installs the chart, and each rendered command runs with its own service account's token."""
 
+import asyncio
 import json
 import re
 
 import pytest
 
+from shoal.gateway.following.switching import Gateways, locate
 from shoal.routing.controller.brief import BRIEF
 from tests.chart import NAMESPACE
 from tests.deploy.install import OURS, PATIENCE, Install
@@ -13,6 +15,7 @@ from tests.fleet.commands import deployment
 from tests.waiting import eventually
 
 pytestmark = pytest.mark.timeout(600)
+MOVED = {"map.yaml": "{generation: 1, moves: {shop: {to: main, from: old, at: '2027-01-01T00:00:00Z'}}}"}
 
 
 def succeeds(result):
@@ -26,6 +29,7 @@ def test_it_is_installed_observed_upgraded_and_uninstalled(own_plane, tmp_path):
         installs(install)
         parts_work(install)
         is_observed(install)
+        gateway_follows(install)
         upgrades(install)
         uninstalls(install)
         assert not install.refused()
@@ -60,6 +64,21 @@ def parts_work(install):
     assert install.dns_answers("dns", "clusterset.local") and install.dns_answers(
         "public-dns", "fleet.example.com"
     )
+
+
+def gateway_follows(install):
+    """A move finds the map with no flag, and the replica follows it with the rights that the chart gives."""
+    kubeconfig = str(install.plane.kubeconfig)
+
+    async def obstacles():
+        async with Gateways(kubeconfig, await locate(kubeconfig, ["shoal-sandbox"])) as gateways:
+            return await gateways.obstacles("shop", "shoal-sandbox", "shoal-sandbox")
+
+    eventually(lambda: asyncio.run(obstacles()) == [], PATIENCE)
+    install.api.patch("configmaps", "shoal-gateway-map", {"data": MOVED}, NAMESPACE)
+    pod = install.pods["shoal-gateway-0"]
+    eventually(lambda: "shoal_gateway_map_generation 1" in pod.get("/metrics"), PATIENCE)
+    assert pod.process.stop(60) == 0
 
 
 def upgrades(install):
@@ -99,7 +118,9 @@ def uninstalls(install):
 
     assert not api.get("endpointslices", "web", "default")["metadata"].get("annotations")
     kinds = "serviceaccounts,roles,rolebindings,secrets,configmaps,services,leases,deployments,daemonsets,pdb,jobs"
-    assert install.plane.kubectl("get", kinds, "-n", NAMESPACE, "-o", "name").split() == ["secret/serving"]
+    left = install.plane.kubectl("get", kinds, "-n", NAMESPACE, "-o", "name").split()
+    assert left == ["secret/serving", "configmap/shoal-gateway-map"]
+    assert api.get("configmaps", "shoal-gateway-map", NAMESPACE)["data"] == MOVED
     wide = install.plane.kubectl(
         "get", "clusterroles,clusterrolebindings,mutatingwebhookconfigurations", "-o", "name"
     )
