@@ -10,7 +10,7 @@ from shoal.etcd.cluster import Access, Change, Cluster, Entry
 from shoal.etcd.compare import compare, drift, paired
 from shoal.etcd.move import parse_move, parse_resources
 from shoal.etcd.plan import work_seconds
-from shoal.etcd.record import opened
+from shoal.etcd.record import Folder
 from shoal.etcd.tools import Tools
 from tests.etcd.rig import ETCD, ETCDCTL, process
 from tests.properties import examples, one_of
@@ -143,9 +143,9 @@ def test_tools_must_exist_and_be_of_the_clusters_release(tmp_path):
 
 
 def test_a_directory_is_private_and_for_one_split_and_one_process(tmp_path):
-    with opened(tmp_path / "a", create=True) as folder:
+    with Folder.opened(tmp_path / "a", create=True) as folder:
         assert folder.path.stat().st_mode & 0o777 == 0o700
-        with pytest.raises(ShoalError, match="wait for it"), opened(folder.path):
+        with pytest.raises(ShoalError, match="wait for it"), Folder.opened(folder.path):
             pass
         with pytest.raises(InputError, match="no snapshot is prepared"):
             folder.prepared()
@@ -155,9 +155,9 @@ def test_a_directory_is_private_and_for_one_split_and_one_process(tmp_path):
             (folder.path / "state.json").write_bytes(content)
             with pytest.raises(InputError, match=reason):
                 folder.read()
-    with pytest.raises(InputError, match="not a split's"), opened(tmp_path, create=True):
+    with pytest.raises(InputError, match="not a split's"), Folder.opened(tmp_path, create=True):
         pass
-    with pytest.raises(InputError, match="not the directory of a split"), opened(tmp_path / "absent"):
+    with pytest.raises(InputError, match="not the directory of a split"), Folder.opened(tmp_path / "absent"):
         pass
 
 

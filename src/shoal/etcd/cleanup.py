@@ -6,8 +6,9 @@ from shoal.errors import ShoalError
 from shoal.etcd.activity import key_text, write_since
 from shoal.etcd.compare import Drift
 from shoal.etcd.operation import Operation
-from shoal.etcd.outcome import Outcome, Step, command
+from shoal.etcd.outcome import Outcome, command
 from shoal.etcd.record import BACKUP, Phase, Record
+from shoal.report.outcome import Step
 
 _FRESH_BACKUP = "before-cleanup.db"
 

@@ -10,10 +10,11 @@ from shoal.etcd.activity import write_since
 from shoal.etcd.compare import require_equal, totals
 from shoal.etcd.move import Move
 from shoal.etcd.operation import NEW, Operation, require_agreement
-from shoal.etcd.outcome import Outcome, Step, command, restore_commands, start_with_flag
+from shoal.etcd.outcome import Outcome, command, restore_commands, start_with_flag
 from shoal.etcd.plan import SPACE_FACTOR, survey
 from shoal.etcd.record import BACKUP, PREPARED, Phase, Record
 from shoal.etcd.scratch import origin_key, scratch_etcd
+from shoal.report.outcome import Step
 
 
 def split(operation: Operation, move: Move) -> Outcome:

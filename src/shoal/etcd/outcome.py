@@ -1,37 +1,19 @@
-"""What a command tells the operator: where things stand, and what to do next."""
+"""What the etcd commands tell the operator."""
 
 import shlex
 from collections.abc import Mapping
 from pathlib import Path
 
-import msgspec
-
 from shoal.etcd.move import FLAG, Move
-from shoal.report.text import printable, wrap
+from shoal.report import outcome
+from shoal.report.outcome import Step
 
 
-class Step(msgspec.Struct):
-    text: str
-    commands: list[str] = []
-
-
-class Outcome(msgspec.Struct, rename="camel", omit_defaults=True):
-    phase: str
-    summary: str
-    counts: dict[str, int] = {}
-    steps: list[Step] = []
-    notes: list[str] = []
+class Outcome(outcome.Outcome):
     flag: str | None = None
     """What to start the API servers with, once that is safe. Empty means without the flag."""
     snapshot: str | None = None
     outage_seconds: int | None = None
-
-    def text(self) -> str:
-        parts = [wrap(self.summary)]
-        for number, step in enumerate(self.steps, 1):
-            commands = "".join(f"\n     {printable(command)}" for command in step.commands)
-            parts.append(wrap(step.text, f"{number}. ") + commands)
-        return "\n\n".join([*parts, *map(wrap, self.notes)])
 
 
 def command(verb: str, directory: Path | str, *flags: str) -> str:

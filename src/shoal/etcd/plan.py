@@ -7,8 +7,9 @@ from shoal.errors import InputError, ShoalError
 from shoal.etcd.activity import IdleCheck
 from shoal.etcd.cluster import Cluster, Status
 from shoal.etcd.move import FLAG, Move
-from shoal.etcd.outcome import Outcome, Step, command, start_with_flag
+from shoal.etcd.outcome import Outcome, command, start_with_flag
 from shoal.report import words
+from shoal.report.outcome import Step
 from shoal.report.text import printable
 
 SPACE_FACTOR = 4

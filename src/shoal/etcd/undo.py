@@ -11,10 +11,11 @@ from shoal.errors import ShoalError
 from shoal.etcd.activity import write_since
 from shoal.etcd.compare import Drift, require_equal, totals
 from shoal.etcd.operation import Operation, require_agreement, require_restored
-from shoal.etcd.outcome import Outcome, Step, command, restore_commands, start_as_before
+from shoal.etcd.outcome import Outcome, command, restore_commands, start_as_before
 from shoal.etcd.plan import SPACE_FACTOR, outage_seconds, work_seconds
 from shoal.etcd.record import MERGED, MergedSnapshot, Phase, Record
 from shoal.etcd.scratch import origin_key, scratch_etcd
+from shoal.report.outcome import Step
 
 _OLD_BACKUP, _NEW_BACKUP = "before-undo.db", "new-before-undo.db"
 _EVERY_KEY = ""

@@ -90,9 +90,9 @@ def old_cluster(flags: EtcdFlags, move: MoveFlags, recorded: "Access | None" = N
 @contextmanager
 def resumed(directory: Path, flags: EtcdFlags, move: MoveFlags) -> Iterator[tuple["Operation", "Record"]]:
     from shoal.etcd.operation import Operation
-    from shoal.etcd.record import opened
+    from shoal.etcd.record import Folder
 
-    with opened(directory) as folder:
+    with Folder.opened(directory) as folder:
         record = folder.prepared()
         yield Operation(folder, old_cluster(flags, move, record.source), move.idle_check(), say), record
 

@@ -49,7 +49,7 @@ def split(
     from shoal.etcd.move import parse_move, parse_resources
     from shoal.etcd.operation import Operation
     from shoal.etcd.plan import plan
-    from shoal.etcd.record import opened
+    from shoal.etcd.record import Folder
 
     chosen = parse_resources(resources)
     old, idle_check = old_cluster(flags, move_flags), move_flags.idle_check()
@@ -59,5 +59,5 @@ def split(
         return
     if directory is None or not move.to:
         raise InputError("--execute needs --to with the new etcd's client URLs, and --dir for the backup")
-    with opened(directory, create=True) as folder:
+    with Folder.opened(directory, create=True) as folder:
         show(forward.split(Operation(folder, old, idle_check, say), move), output)
