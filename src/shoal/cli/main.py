@@ -14,7 +14,7 @@ from shoal.errors import ShoalError
 # Each is a package whose `app` is a group of commands, or a module with a function of the same name.
 _COMMANDS = (
     *("demo", "run", "manifests", "shards", "uninstall", "shard", "sandbox", "chaos"),
-    *("mesh", "route", "fleet", "gateway", "doctor", "etcd"),
+    *("mesh", "route", "fleet", "gateway", "namespace", "doctor", "etcd"),
 )
 
 

@@ -1,0 +1,154 @@
+"""Handing a namespace from one cluster to the other: forwards in a move, and backwards in its undo.
+
+The origin's copy counts until the record says SWITCHING, and the destination's from then on. At no moment do both
+take writes.
+"""
+
+import asyncio
+import time
+from contextlib import suppress
+
+from shoal.errors import ShoalError
+from shoal.gateway.moving.checks import occupants
+from shoal.gateway.moving.copier import Copier, Pass
+from shoal.gateway.moving.operation import Operation
+from shoal.gateway.moving.record import Phase
+from shoal.gateway.moving.removal import mark_hidden
+from shoal.gateway.moving.workloads import two_copies, wake_controllers
+from shoal.kube.resources import NAMESPACES
+from shoal.report.words import count, some
+
+_FEW = 50
+"""So many objects take a fraction of a second to copy."""
+_MOST_PASSES = 8
+
+
+class Blocked(ShoalError):
+    def __init__(self, obstacles: list[str]) -> None:
+        super().__init__("; ".join(obstacles))
+        self.obstacles = obstacles
+
+
+async def transfer(operation: Operation) -> None:
+    """Goes on from the record's phase until the destination takes writes."""
+    record, (origin, destination) = operation.record, operation.sides
+    if record.phase is Phase.FROZEN:
+        # Comparing every object again takes long, and nobody needs to wait for it.
+        await thaw(operation)
+    if record.phase is Phase.COPYING:
+        operation.say(f"reserving the namespace on {destination.name}")
+        await operation.fence(destination).reserve()
+        await _claim(operation)
+        copier = Copier(origin, destination, record.options, record.id, operation.say)
+        await _copy_beforehand(operation, copier)
+        try:
+            await _copy_frozen(operation, copier)
+        except (ShoalError, asyncio.CancelledError):
+            with suppress(ShoalError):
+                await thaw(operation)
+            raise
+        record.tallies = copier.inventory.tallies
+        record.notes = _notes(operation, copier)
+        operation.save(Phase.SWITCHING)
+    operation.say(f"switching to {destination.name}")
+    for warning in await operation.gateways.switch(record.namespace, origin.name, destination.name):
+        record.notes.append(f"Warning: {warning}")
+    # Only now, so that replicas which disagree for a moment show equal copies.
+    operation.say(f"opening the namespace on {destination.name}")
+    await mark_hidden(destination, None)
+    await operation.fence(destination).lift()
+    _count_refusal(operation)
+    operation.say(f"waking the controllers of {destination.name}")
+    await wake_controllers(destination, await destination.kinds(record.options.skip))
+    operation.save(Phase.DISCARDING if record.back else Phase.MOVED)
+
+
+async def thaw(operation: Operation) -> None:
+    """Lets the origin take writes again. It is safe until the phase is SWITCHING."""
+    origin = operation.sides[0]
+    operation.say(f"lifting the freeze on {origin.name}")
+    await mark_hidden(origin, None)
+    await operation.fence(origin).lift()
+    _count_refusal(operation)
+    operation.save(Phase.COPYING)
+    await wake_controllers(origin, await origin.kinds([*await origin.silent_groups()]))
+
+
+async def _claim(operation: Operation) -> None:
+    """From here on, whatever the namespace holds on the target is the move's own, to overwrite or remove."""
+    record, target = operation.record, operation.target
+    if record.claimed:
+        return
+    if obstacles := await occupants(target, record.options.skip):
+        await operation.fence(target).lift()
+        raise Blocked(obstacles)
+    if namespace := await target.get(NAMESPACES, record.namespace):
+        record.found = {key: namespace["metadata"].get(key, {}) for key in ("labels", "annotations")}
+    record.claimed = True
+    operation.save()
+
+
+async def _copy_beforehand(operation: Operation, copier: Copier) -> None:
+    """Copies while the origin takes writes, for as long as that shrinks what is left."""
+    origin, destination = operation.sides
+    operation.say(f"copying to {destination.name}, while {origin.name} takes writes")
+    await mark_hidden(destination, operation.record.id)
+    before: Pass | None = None
+    for _ in range(_MOST_PASSES):
+        done = await copier.run_pass(frozen=False)
+        operation.say(f"copied {count(done.handled, 'object')}")
+        # One failure may come of a write in the middle of the pass, such as a pod's service account.
+        if before and done.problems.keys() & before.problems.keys():
+            raise Blocked(list(done.problems.values()))
+        if not done.problems and (done.handled <= _FEW or (before and done.handled > 0.8 * before.handled)):
+            return
+        before = done
+
+
+async def _copy_frozen(operation: Operation, copier: Copier) -> None:
+    record, (origin, destination) = operation.record, operation.sides
+    fence, kinds = operation.fence(origin), await origin.kinds(record.options.skip)
+    settle = record.options.settle + await fence.longest_admission()
+    operation.say(f"freezing the namespace on {origin.name}")
+    record.frozen_at = time.time()
+    operation.save(Phase.FROZEN)
+    await fence.freeze()
+    landed = time.monotonic() + settle
+
+    operation.say("copying the last changes")
+    done = await copier.run_pass(frozen=True)
+    await asyncio.sleep(landed - time.monotonic())
+    # etcd applies writes in order, so once this one is answered, all that it had been sent are there.
+    await mark_hidden(origin, record.id)
+    if not (record.back or record.options.allow_two_copies) and (
+        obstacles := await two_copies(origin, destination, kinds)
+    ):
+        raise Blocked(obstacles)
+
+    operation.say("verifying")
+    for _ in range(_MOST_PASSES):
+        before, done = done, await copier.run_pass(frozen=True)
+        if done.problems.keys() & before.problems.keys():
+            raise Blocked(list(done.problems.values()))
+        if not done.written and not done.problems:
+            return
+    raise Blocked([*done.problems.values(), f"something keeps changing {done.written}, despite the freeze"])
+
+
+def _count_refusal(operation: Operation) -> None:
+    record = operation.record
+    if record.frozen_at is not None:
+        record.refused_seconds += max(time.time() - record.frozen_at, 0)
+        record.frozen_at = None
+        operation.save()
+
+
+def _notes(operation: Operation, copier: Copier) -> list[str]:
+    name, notes = operation.sides[1].name, []
+    if copier.readdressed and not operation.record.back:
+        notes.append(f"These Services have new addresses on {name}: {some(sorted(copier.readdressed), 20)}.")
+    if copier.changed:
+        notes.append(
+            f"{name} has changed or dropped fields, such as {some(list(copier.changed.values()), 10)}."
+        )
+    return notes
