@@ -1,6 +1,7 @@
 """Flags that the namespace commands share."""
 
 from collections.abc import Coroutine
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -49,17 +50,16 @@ class CommonFlags:
     def request(self, namespace: str) -> "Request":
         from shoal.gateway.moving.commands import Request
         from shoal.names import check_name
-        from shoal.report.text import printable
 
         return Request(
             check_name("the namespace", namespace),
             self.directory,
             self.kubeconfig,
             self.yes,
-            lambda line: typer.echo(printable(line), err=True),
+            _say,
         )
 
-    def move_options(self, copying: "CopyFlags | None" = None, allow_two_copies: bool = False) -> "Options":
+    def move_options(self, copying: "CopyFlags | None" = None) -> "Options":
         from shoal.gateway.moving.record import Options
         from shoal.kube.config.proxy import parse_address
 
@@ -73,7 +73,7 @@ class CommonFlags:
             raise InputError("--skip is empty: name a kind, such as widgets.example.com")
         copying = copying or CopyFlags()
         return Options(
-            allow_two_copies=allow_two_copies,
+            allow_two_copies=copying.allow_two_copies,
             new_addresses=copying.new_addresses,
             accept_changes=copying.accept_changes,
             skip=self.skip or [],
@@ -83,7 +83,12 @@ class CommonFlags:
 
     def run(self, work: Coroutine[Any, Any, "Outcome"]) -> None:
         import asyncio
+        import signal
 
+        # As with Ctrl-C, a freeze is then lifted before the process ends.
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            if signal.getsignal(number) is signal.SIG_DFL:
+                signal.signal(number, lambda *_: signal.raise_signal(signal.SIGINT))
         outcome = asyncio.run(work)
         typer.echo(self.output.render(outcome, lambda each: each.text()))
         if outcome.obstacles:
@@ -94,6 +99,9 @@ class CommonFlags:
 class CopyFlags:
     """What the commands that copy take as well: move and undo."""
 
+    allow_two_copies: Annotated[
+        bool, typer.Option("--allow-two-copies", help="Let stateful or unfinished work run on both clusters.")
+    ] = False
     new_addresses: Annotated[
         bool, typer.Option("--new-addresses", help="Give a Service new addresses if it cannot keep its own.")
     ] = False
@@ -106,3 +114,10 @@ class CopyFlags:
             metavar="DURATION", help="How long writes in flight get to land, beyond webhooks' timeouts."
         ),
     ] = "1s"
+
+
+def _say(line: str) -> None:
+    from shoal.report.text import printable
+
+    with suppress(OSError):  # A terminal that has gone must not stop the work.
+        typer.echo(printable(line), err=True)

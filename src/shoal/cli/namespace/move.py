@@ -14,9 +14,6 @@ def move(
     namespace: Name,
     source: Annotated[str, typer.Option("--from", metavar="CONTEXT", help="The cluster that has it.")],
     target: Annotated[str, typer.Option("--to", metavar="CONTEXT", help="The cluster that is to have it.")],
-    allow_two_copies: Annotated[
-        bool, typer.Option("--allow-two-copies", help="Let stateful or unfinished work run on both clusters.")
-    ] = False,
     map_file: Annotated[
         str | None, typer.Option("--map", metavar="FILE", help="The gateway's map, if it is a file.")
     ] = None,
@@ -37,7 +34,8 @@ def move(
     from shoal.gateway.following.switching import Location, locate
     from shoal.gateway.moving.commands import start_move
 
-    if no_gateway and (map_file, map_object, map_context) != (None, None, None):
+    named = (map_file, map_object, map_context) != (None, None, None)
+    if no_gateway and named:
         raise InputError("--no-gateway goes with none of --map, --map-object and --map-context")
 
     async def maps() -> list[Location]:
@@ -49,6 +47,6 @@ def move(
 
     flags.run(
         start_move(
-            flags.request(namespace), source, target, flags.move_options(copying, allow_two_copies), maps
+            flags.request(namespace), source, target, flags.move_options(copying), maps, no_gateway or named
         )
     )

@@ -4,6 +4,8 @@ import asyncio
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
+import msgspec
+
 from shoal.errors import ShoalError
 from shoal.gateway.moving import surroundings
 from shoal.gateway.moving.addresses import address_obstacles
@@ -17,7 +19,7 @@ from shoal.gateway.moving.servers import on_every_server
 from shoal.gateway.moving.side import Side, is_skipped
 from shoal.gateway.moving.workloads import two_copies
 from shoal.kube.errors import KubeError
-from shoal.kube.resources import NAMESPACES, Json, Resource, version_number
+from shoal.kube.resources import CRDS, NAMESPACES, Json, Resource, version_number
 from shoal.report.words import count, some
 
 _COLLECTION_SECONDS = 2
@@ -79,6 +81,11 @@ async def survey(origin: Side, destination: Side, options: Options) -> Survey:
             )
         elif not await destination.serves(kind):
             obstacles.append(lacks_kind(destination, kind))
+        elif definition := await origin.get(CRDS, str(kind)):
+            # The namespace's clients may use any of them.
+            served = [v["name"] for v in definition["spec"]["versions"] if v["served"]]
+            versions = [msgspec.structs.replace(kind, version=version) for version in served]
+            obstacles += [lacks_kind(destination, v) for v in versions if not await destination.serves(v)]
     outside = [each for uid, each in owners.items() if uid not in uids]
     obstacles += await _owner_obstacles(origin, destination, skip, outside)
     obstacles += await surroundings.missing_needs(origin, destination, used)

@@ -5,6 +5,7 @@ from shoal.gateway.moving import checks
 from shoal.gateway.moving.addresses import balancers
 from shoal.gateway.moving.fence import holder
 from shoal.gateway.moving.operation import Operation, Outcome
+from shoal.gateway.moving.owners import outside_dependents
 from shoal.gateway.moving.record import Phase
 from shoal.gateway.moving.removal import remove_namespace
 from shoal.gateway.moving.side import Side
@@ -18,6 +19,7 @@ async def cleanup(operation: Operation, force: bool) -> Outcome:
     copy = f"copy of the namespace {record.namespace} on {source.name}"
     if record.is_undoing or record.phase not in (Phase.MOVED, Phase.CLEANING, Phase.CLEANED):
         raise ShoalError(f"the {copy} is not an old one: the move is unfinished, or has been undone")
+    operation.require(source, operation.target)
     if record.phase is Phase.MOVED and (obstacles := await _obstacles(operation, force)):
         return Outcome("blocked", f"The old {copy} cannot be removed yet:", obstacles=obstacles)
     if record.phase is not Phase.CLEANED:
@@ -66,6 +68,7 @@ async def _obstacles(operation: Operation, force: bool) -> list[str]:
     namespace = await target.get(NAMESPACES, record.namespace)
     if namespace is None or namespace["metadata"].get("deletionTimestamp"):
         risks.append(f"the namespace is no longer on {target.name}, so this may be the only copy")
+    risks += await outside_dependents(source, record.options.skip)
     new = await balancers(target)
     for name, addresses in sorted((await balancers(source)).items()):
         if shared := addresses & new.get(name, set()):

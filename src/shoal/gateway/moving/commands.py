@@ -31,8 +31,9 @@ async def start_move(
     target: str,
     options: Options,
     locate: Callable[[], Awaitable[list[Location]]],
+    relocate: bool,
 ) -> Outcome:
-    """Begins a move, or goes on with the one in the directory."""
+    """Begins a move, or goes on with the one in the directory. That keeps its gateways, unless `relocate`."""
     if request.namespace in _EVERY_CLUSTERS:
         raise InputError(f"{request.namespace} cannot move: every cluster needs its own")
     if not source or not target or source == target:
@@ -41,17 +42,19 @@ async def start_move(
         raise InputError(f"--api-server: {min(unknown)} is neither --from nor --to")
     with _opened(request, create=True) as (invocation, record):
         obstacles = []
-        if record is None or record.is_over or not (record.claimed or _is_of(record, source, target)):
+        if record is None or record.is_over:
             record = Record(id=uuid.uuid4().hex, namespace=request.namespace, source=source, target=target)
-        elif not _is_of(record, source, target):
+        elif (record.source, record.target) != (source, target):
             raise InputError(
                 f"{invocation.directory} holds a move from {record.source} to {record.target}, which is "
                 f"{record.phase}: undo it or clean it up first, or choose another --dir"
             )
-        if not record.claimed:
+        if relocate or not record.claimed:
             try:
                 record.gateways = await locate()
             except NoGateway as error:
+                if record.claimed:
+                    raise
                 obstacles.append(str(error))
         record.options = record.options.joined(options)
         _use_kubeconfig(record, request)
@@ -72,10 +75,6 @@ async def follow_up(
         _use_kubeconfig(record, request)
         async with connected(invocation, record) as operation:
             return await work(operation)
-
-
-def _is_of(record: Record, source: str, target: str) -> bool:
-    return (record.source, record.target) == (source, target)
 
 
 def _use_kubeconfig(record: Record, request: Request) -> None:

@@ -124,6 +124,10 @@ class Copier:
     async def _copy(self, entry: Entry) -> None:
         resource, ledger = self._kinds[entry.kind], self._ledger
         if (original := await self._origin.get(resource, entry.name)) is None:
+            if self._frozen:
+                raise ShoalError(
+                    f"{self._origin.name} has listed {resource} {entry.name}, but cannot find it"
+                )
             return
         ledger.saw_original(resource, original)
         if not await self._destination.serves(resource):

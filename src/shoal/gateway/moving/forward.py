@@ -8,7 +8,7 @@ from shoal.gateway.moving.inventory import take_inventory
 from shoal.gateway.moving.operation import Operation, Outcome
 from shoal.gateway.moving.record import Phase
 from shoal.gateway.moving.removal import mark_hidden
-from shoal.gateway.moving.transfer import Blocked, thaw, transfer
+from shoal.gateway.moving.transfer import Blocked, end_freeze, transfer
 from shoal.kube.resources import NAMESPACES
 from shoal.report.outcome import Step
 from shoal.report.words import count, some, span
@@ -17,30 +17,34 @@ from shoal.report.words import count, some, span
 async def move(operation: Operation, obstacles: list[str]) -> Outcome:
     """`obstacles` are those that the caller has found."""
     record = operation.record
+    await end_freeze(operation)
+    operation.require(operation.source, operation.target)
     if record.is_undoing:
         await _give_up_undo(operation)
     if record.phase in (Phase.COPYING, Phase.FROZEN):
+        if await holder(operation.target) != record.id:
+            record.claimed = (
+                False  # Someone has lifted the fence, so what is there now may not be the move's.
+            )
         obstacles = [*obstacles, *await _standing(operation)]
         found = await checks.survey(operation.source, operation.target, record.options)
         if obstacles := [*obstacles, *found.obstacles]:
-            if record.phase is Phase.FROZEN and operation.executes:
-                await thaw(operation)
-            return blocked(operation, obstacles)
+            return _blocked(operation, obstacles)
         if not operation.executes:
             return await _plan(operation, found)
         operation.save()
-    elif record.phase is Phase.SWITCHING and not operation.executes:
+    elif record.phase in (Phase.SWITCHING, Phase.OPENING) and not operation.executes:
         steps = [Step("Switch the gateway, and open the namespace:", [operation.command("move")])]
-        return Outcome(record.phase, "The copy is verified, and neither cluster takes writes.", steps=steps)
-    if record.phase in (Phase.COPYING, Phase.FROZEN, Phase.SWITCHING):
+        return Outcome(record.phase, "The copy is verified, and the move is unfinished.", steps=steps)
+    if record.phase in (Phase.COPYING, Phase.SWITCHING, Phase.OPENING):
         try:
             await transfer(operation)
         except Blocked as error:
-            return blocked(operation, error.obstacles)
+            return _blocked(operation, error.obstacles)
     return await _moved(operation)
 
 
-def blocked(operation: Operation, obstacles: list[str]) -> Outcome:
+def _blocked(operation: Operation, obstacles: list[str]) -> Outcome:
     record = operation.record
     summary = f"The namespace {record.namespace} cannot move from {record.source} to {record.target} yet:"
     if not record.claimed:
@@ -49,7 +53,7 @@ def blocked(operation: Operation, obstacles: list[str]) -> Outcome:
         Step("Correct that, and go on:", [operation.command("move")]),
         Step(f"Or remove what has been copied to {record.target}:", [operation.command("undo")]),
     ]
-    return Outcome("blocked", summary, obstacles=obstacles, steps=steps)
+    return Outcome("blocked", summary, obstacles=obstacles, steps=steps, notes=[operation.standing()])
 
 
 async def _standing(operation: Operation) -> list[str]:
@@ -140,8 +144,6 @@ async def _give_up_undo(operation: Operation) -> None:
         raise ShoalError(
             f"an undo has begun: finish it with {operation.command('undo')}, or give it up with --yes"
         )
-    if record.phase is Phase.FROZEN:
-        await thaw(operation)
     await operation.fence(source).freeze()
     await mark_hidden(source, record.id)
     record.tallies = (await take_inventory(source, await source.kinds(record.options.skip))).tallies

@@ -6,13 +6,14 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from shoal.errors import InputError
+from shoal.errors import InputError, ShoalError
 from shoal.gateway.following.switching import Gateways
 from shoal.gateway.moving.fence import Fence
 from shoal.gateway.moving.record import Folder, Phase, Record
 from shoal.gateway.moving.side import Side
 from shoal.kube.client import Client
 from shoal.kube.config.kubeconfig import load_config
+from shoal.kube.errors import KubeError
 from shoal.kube.resources import NAMESPACES
 from shoal.report import outcome
 from shoal.report.text import wrap
@@ -44,6 +45,8 @@ class Operation:
     source: Side
     target: Side
     gateways: Gateways
+    down: dict[str, KubeError]
+    """The clusters that did not answer at the start. A freeze can be ended without the other one."""
 
     @property
     def executes(self) -> bool:
@@ -61,6 +64,24 @@ class Operation:
         assert self.invocation.folder
         self.record.phase = phase or self.record.phase
         self.invocation.folder.write(self.record)
+
+    def require(self, *sides: Side) -> None:
+        for side in sides:
+            if side.name in self.down:
+                raise ShoalError(f"cannot use {side.name}: {self.down[side.name]}")
+
+    def standing(self) -> str:
+        """Where the namespace takes writes, for a run that has failed."""
+        record, (origin, destination) = self.record, self.sides
+        if record.phase in (Phase.FROZEN, Phase.SWITCHING, Phase.OPENING):
+            return "The namespace may take no writes until this command, run again, or an undo has finished."
+        open_on = {Phase.COPYING: origin, Phase.DISCARDING: self.source, Phase.UNDONE: self.source}
+        return f"The namespace takes writes on {open_on.get(record.phase, destination).name}."
+
+    async def switch(self, origin: Side, destination: Side) -> None:
+        self.say(f"switching to {destination.name}")
+        for warning in await self.gateways.switch(self.record.namespace, origin.name, destination.name):
+            self.record.notes.append(f"Warning: {warning}")
 
     def fence(self, side: Side) -> Fence:
         other = self.target if side is self.source else self.source
@@ -86,16 +107,32 @@ async def connected(invocation: Invocation, record: Record) -> AsyncIterator[Ope
             Side(record.source, first, record.namespace),
             Side(record.target, second, record.namespace),
         )
+        operation = Operation(invocation, record, source, target, gateways, {})
+        copies = []
         for side in (source, target):
-            uid = (await side.client.get(NAMESPACES, "kube-system"))["metadata"]["uid"]
+            try:
+                uid = (await side.client.get(NAMESPACES, "kube-system"))["metadata"]["uid"]
+                copies.append(
+                    (await side.get(NAMESPACES, record.namespace) or {}).get("metadata", {}).get("uid")
+                )
+            except KubeError as error:
+                operation.down[side.name] = error
+                continue
             if record.clusters.setdefault(side.name, uid) != uid:
                 raise InputError(
                     f"the context {side.name} now leads to another cluster than when the move in "
                     f"{invocation.directory} began: check --kubeconfig, or choose another --dir"
                 )
-        if len(set(record.clusters.values())) < 2:
+        if not operation.down and (
+            len(set(record.clusters.values())) < 2 or copies[0] == copies[1] is not None
+        ):
             raise InputError(
-                f"{source.name} and {target.name} are the same cluster. Name each cluster's own context, and not "
-                "the gateway's"
+                f"{source.name} and {target.name} lead to the same cluster. Name each cluster's own context, and "
+                "not the gateway's"
             )
-        yield Operation(invocation, record, source, target, gateways)
+        try:
+            yield operation
+        except ShoalError as error:
+            if record.claimed and operation.executes:
+                error.args = (f"{str(error).rstrip('.')}. {operation.standing()}",)
+            raise

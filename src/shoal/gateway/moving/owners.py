@@ -1,11 +1,15 @@
-"""Owners that are not among the objects that move."""
+"""Owner references that cross the namespace's edge."""
 
 from collections.abc import Collection
 
+import msgspec
+
 from shoal.errors import ShoalError
 from shoal.gateway.moving.side import Side, is_skipped
+from shoal.kube.cleanup import for_each
+from shoal.kube.client import Query
 from shoal.kube.errors import UnknownResource
-from shoal.kube.resources import Json, Resource
+from shoal.kube.resources import NAMESPACES, Json, Resource, read_meta
 
 
 class OwnerStays(ShoalError):
@@ -40,3 +44,24 @@ async def find_owner(side: Side, owner: Json) -> Resource | None:
         return None
     found = await side.get(kind, owner["name"])
     return kind if found and found["metadata"]["uid"] == owner["uid"] else None
+
+
+async def outside_dependents(side: Side, skip: Collection[str]) -> list[str]:
+    """The cluster-scoped objects that the garbage collector would delete with the Namespace."""
+    if (namespace := await side.get(NAMESPACES, side.namespace)) is None:
+        return []
+    found = []
+
+    async def scan(kind: Resource) -> None:
+        def take(raw: msgspec.Raw) -> None:
+            meta = read_meta(raw)
+            if [owner.uid for owner in meta.owner_references or ()] == [namespace["metadata"]["uid"]]:
+                found.append(
+                    f"{kind} {meta.name} on {side.name} is owned by the Namespace, and would go with it"
+                )
+
+        await side.client.scan(Query(kind, metadata_only=True), take)
+
+    kinds, silent = await side.client.discovery.deletable()
+    await for_each((k for k in kinds if not (k.namespaced or k.group in silent or is_skipped(k, skip))), scan)
+    return sorted(found)

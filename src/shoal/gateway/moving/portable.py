@@ -47,6 +47,8 @@ def is_made_afresh(resource: Resource, obj: Json, selecting: Collection[str], fr
         controllers = {(o["apiVersion"].rpartition("/")[0], o["kind"]) for o in owners if o.get("controller")}
         runs_a_job = ("batch", "Job") in controllers and not is_finished(obj)
         return bool(controllers & _MAKES_PODS or runs_a_job or metadata.get("deletionTimestamp"))
+    if kind == "services" and metadata.get("deletionTimestamp"):
+        return set(metadata.get("finalizers") or ()) <= {_BALANCER_FINALIZER}  # Nothing would hold its copy.
     if kind == "endpoints":
         return metadata["name"] in selecting or "endpoints.kubernetes.io/managed-by" in labels
     if kind == "endpointslices.discovery.k8s.io":

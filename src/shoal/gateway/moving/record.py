@@ -16,7 +16,9 @@ class Phase(StrEnum):
     COPYING = "copying"
     FROZEN = "frozen"
     SWITCHING = "switching"
-    """The copy is verified. From here on, it is the one that counts."""
+    """The copy is verified, and neither cluster takes writes."""
+    OPENING = "opening"
+    """The gateway has switched. From here on, the copy is the one that counts."""
     MOVED = "moved"
     CLEANING = "cleaning"
     CLEANED = "cleaned"
@@ -68,6 +70,8 @@ class Record(msgspec.Struct, rename="camel", kw_only=True):
     phase: Phase = Phase.COPYING
     back: bool = False
     """Whether the copying, freezing and switching are an undo's."""
+    keeps_old: bool = False
+    """Whether that undo gives up what the target has taken."""
     claimed: bool = False
     """Whether the target was seen to hold nothing of its own, behind the fence."""
     discarding: bool = False

@@ -14,7 +14,7 @@ Lookup = Callable[[str], str | None]
 """The uid that the copy has. None if that is not known, or not yet."""
 
 _UID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
-_NAMES_A_UID = re.compile(r"(?:^|[^a-zA-Z])uids?$|U(?:id|ID)s?$|[a-z]{3}uid$")
+_NAMES_A_UID = re.compile(r"(?:^|[^a-zA-Z])(?:uid|UID)s?$|[a-z]U(?:id|ID)s?$")
 _HOLDS_REFERENCES = {"labels", "matchLabels", "matchExpressions", "selector", "uncountedTerminatedPods"}
 _OPAQUE = ("data", "binaryData")
 _ANCHOR, _SEALS = "shoal.dev/anchor", "shoal.dev/owner-uids"

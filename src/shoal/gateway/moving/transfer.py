@@ -1,6 +1,6 @@
 """Handing a namespace from one cluster to the other: forwards in a move, and backwards in its undo.
 
-The origin's copy counts until the record says SWITCHING, and the destination's from then on. At no moment do both
+The origin's copy counts until the record says OPENING, and the destination's from then on. At no moment do both
 take writes.
 """
 
@@ -21,6 +21,8 @@ from shoal.report.words import count, some
 _FEW = 50
 """So many objects take a fraction of a second to copy."""
 _MOST_PASSES = 8
+_CACHE_SECONDS = 1.0
+"""For the destination's controllers to see the last write, before they may act."""
 
 
 class Blocked(ShoalError):
@@ -32,9 +34,6 @@ class Blocked(ShoalError):
 async def transfer(operation: Operation) -> None:
     """Goes on from the record's phase until the destination takes writes."""
     record, (origin, destination) = operation.record, operation.sides
-    if record.phase is Phase.FROZEN:
-        # Comparing every object again takes long, and nobody needs to wait for it.
-        await thaw(operation)
     if record.phase is Phase.COPYING:
         operation.say(f"reserving the namespace on {destination.name}")
         await operation.fence(destination).reserve()
@@ -43,16 +42,16 @@ async def transfer(operation: Operation) -> None:
         await _copy_beforehand(operation, copier)
         try:
             await _copy_frozen(operation, copier)
-        except (ShoalError, asyncio.CancelledError):
+        except BaseException:
             with suppress(ShoalError):
                 await thaw(operation)
             raise
         record.tallies = copier.inventory.tallies
         record.notes = _notes(operation, copier)
         operation.save(Phase.SWITCHING)
-    operation.say(f"switching to {destination.name}")
-    for warning in await operation.gateways.switch(record.namespace, origin.name, destination.name):
-        record.notes.append(f"Warning: {warning}")
+    if record.phase is Phase.SWITCHING:
+        await operation.switch(origin, destination)
+        operation.save(Phase.OPENING)
     # Only now, so that replicas which disagree for a moment show equal copies.
     operation.say(f"opening the namespace on {destination.name}")
     await mark_hidden(destination, None)
@@ -63,8 +62,15 @@ async def transfer(operation: Operation) -> None:
     operation.save(Phase.DISCARDING if record.back else Phase.MOVED)
 
 
+async def end_freeze(operation: Operation) -> None:
+    """Ends a freeze that a killed run has left. Comparing every object again takes too long to wait for."""
+    if operation.record.phase is Phase.FROZEN and operation.executes:
+        operation.require(operation.sides[0])
+        await thaw(operation)
+
+
 async def thaw(operation: Operation) -> None:
-    """Lets the origin take writes again. It is safe until the phase is SWITCHING."""
+    """Lets the origin take writes again. It is safe while the gateway sends them there."""
     origin = operation.sides[0]
     operation.say(f"lifting the freeze on {origin.name}")
     await mark_hidden(origin, None)
@@ -82,6 +88,7 @@ async def _claim(operation: Operation) -> None:
     if obstacles := await occupants(target, record.options.skip):
         await operation.fence(target).lift()
         raise Blocked(obstacles)
+    record.found = None
     if namespace := await target.get(NAMESPACES, record.namespace):
         record.found = {key: namespace["metadata"].get(key, {}) for key in ("labels", "annotations")}
     record.claimed = True
@@ -117,6 +124,7 @@ async def _copy_frozen(operation: Operation, copier: Copier) -> None:
 
     operation.say("copying the last changes")
     done = await copier.run_pass(frozen=True)
+    seen = time.monotonic() + _CACHE_SECONDS
     await asyncio.sleep(landed - time.monotonic())
     # etcd applies writes in order, so once this one is answered, all that it had been sent are there.
     await mark_hidden(origin, record.id)
@@ -131,7 +139,9 @@ async def _copy_frozen(operation: Operation, copier: Copier) -> None:
         if done.problems.keys() & before.problems.keys():
             raise Blocked(list(done.problems.values()))
         if not done.written and not done.problems:
+            await asyncio.sleep(seen - time.monotonic())
             return
+        seen = time.monotonic() + _CACHE_SECONDS
     raise Blocked([*done.problems.values(), f"something keeps changing {done.written}, despite the freeze"])
 
 

@@ -1,22 +1,19 @@
 """`shoal namespace undo`: back to the source, with whatever the target has taken since."""
 
-import msgspec
-
 from shoal.errors import ShoalError
-from shoal.gateway.moving import checks, removal
+from shoal.gateway.moving import checks, removal, volumes
 from shoal.gateway.moving.cleanup import remove_copy
 from shoal.gateway.moving.fence import holder
 from shoal.gateway.moving.operation import Operation, Outcome
 from shoal.gateway.moving.record import Phase
-from shoal.gateway.moving.transfer import Blocked, thaw, transfer
+from shoal.gateway.moving.transfer import Blocked, end_freeze, thaw, transfer
 from shoal.kube.resources import NAMESPACES
 from shoal.report.outcome import Step
 from shoal.report.words import span
 
-_UNSWITCHED = (Phase.COPYING, Phase.FROZEN)
 
-
-async def undo(operation: Operation, force: bool) -> Outcome:
+async def undo(operation: Operation, force: bool, keep_old: bool) -> Outcome:
+    """With `keep_old`, nothing is carried back, so the target need not answer."""
     record = operation.record
     if record.phase in (Phase.CLEANING, Phase.CLEANED):
         raise ShoalError(
@@ -26,76 +23,93 @@ async def undo(operation: Operation, force: bool) -> Outcome:
     try:
         if record.phase is not Phase.UNDONE:
             if not operation.executes:
-                return await _plan(operation, force)
-            await _go_back(operation, force)
+                return await _plan(operation, force, keep_old)
+            await _return(operation, force, keep_old)
+            await _discard(operation, force)
+            operation.save(Phase.UNDONE)
     except Blocked as error:
-        summary = f"The move of the namespace {record.namespace} cannot be undone to the end yet:"
-        return Outcome("blocked", summary, obstacles=error.obstacles)
+        summary = f"The move of the namespace {record.namespace} cannot be undone yet:"
+        return Outcome("blocked", summary, obstacles=error.obstacles, notes=[operation.standing()])
     summary = f"The namespace {record.namespace} is on {record.source}, and takes writes there."
-    if not record.back:
+    if not record.back or record.keeps_old:
         return Outcome(record.phase, summary, notes=record.notes)
     summary += f" It has all that was written on {record.target}."
     summary += f" Writes were refused for {span(record.refused_seconds)}."
-    return Outcome(
-        record.phase, summary, record.counts, [], record.notes, [], round(record.refused_seconds, 2)
-    )
+    seconds = round(record.refused_seconds, 2)
+    return Outcome(record.phase, summary, record.counts, notes=record.notes, refused_seconds=seconds)
 
 
-async def _go_back(operation: Operation, force: bool) -> None:
+async def _return(operation: Operation, force: bool, keep_old: bool) -> None:
+    """Makes the source's copy the one that counts, and opens it."""
     record = operation.record
-    if record.phase is Phase.SWITCHING and not record.back:
-        await transfer(
-            operation
-        )  # Some replicas may have switched, so the way back is that of a finished move.
-    if _carries_back(operation):
+    operation.require(operation.source)
+    if _target_counts(operation) and keep_old:
+        record.back = record.keeps_old = True
+        record.frozen_at, record.notes = None, []
+        operation.save(Phase.SWITCHING)
+    elif _target_counts(operation):
+        await end_freeze(operation)
+        operation.require(operation.target)
+        if record.phase is Phase.OPENING:
+            await transfer(operation)
         await _check(operation, force)
         if not record.back:
             record.back, record.refused_seconds = True, 0.0
             operation.save(Phase.COPYING)
-    if record.back and record.phase is not Phase.DISCARDING:
+    if record.phase is Phase.DISCARDING:
+        return
+    if record.back:
+        if record.keeps_old and record.target not in operation.down:
+            await operation.fence(operation.target).freeze()
         await transfer(operation)
-    elif record.phase in _UNSWITCHED:
-        if record.phase is Phase.FROZEN:
-            await thaw(operation)
-        operation.save(Phase.DISCARDING)
-    await _discard(operation, force)
-    operation.save(Phase.UNDONE)
+        return
+    if record.phase is Phase.SWITCHING:
+        # The target has not been opened, so the two copies are equal.
+        await operation.switch(operation.target, operation.source)
+        operation.save(Phase.FROZEN)
+    if record.phase is Phase.FROZEN:
+        await thaw(operation)
+    operation.save(Phase.DISCARDING)
 
 
-def _carries_back(operation: Operation) -> bool:
+def _target_counts(operation: Operation) -> bool:
+    """Whether the target may have taken writes that the source lacks."""
     record = operation.record
-    return record.phase in _UNSWITCHED if record.back else record.phase in (Phase.SWITCHING, Phase.MOVED)
+    return record.phase in ((Phase.COPYING, Phase.FROZEN) if record.back else (Phase.OPENING, Phase.MOVED))
 
 
 async def _check(operation: Operation, force: bool) -> None:
     record, source, target = operation.record, operation.source, operation.target
     namespace = await target.get(NAMESPACES, record.namespace)
     if namespace is None or namespace["metadata"].get("deletionTimestamp"):
-        raise Blocked([f"the namespace has been deleted on {target.name}, so there is nothing to carry back"])
-    # The source's pods have never stopped, so going back starts no second copy.
-    options = msgspec.structs.replace(record.options, allow_two_copies=True)
-    found = (await checks.survey(target, source, options)).obstacles
+        raise Blocked(
+            [f"the namespace has been deleted on {target.name}. To go on with the old copy, pass --keep-old"]
+        )
+    found = (await checks.survey(target, source, record.options)).obstacles
     found += await operation.gateways.obstacles(record.namespace, target.name, source.name)
     if await holder(target) not in (None, record.id):
         found.append(f"a later move holds the namespace on {target.name}: undo that one first")
     if not force:
-        lost = await checks.left_behind(target, options.skip)
-        lost += [] if record.back else await checks.written_since(source, options.skip, record.tallies)
+        lost = await checks.left_behind(target, record.options.skip)
+        lost += await volumes.separate(target, source)
+        if not record.back:
+            lost += await checks.written_since(source, record.options.skip, record.tallies)
         found += [f"{each}. To give that up, pass --force" for each in lost]
     if found:
-        if record.phase is Phase.FROZEN and operation.executes:
-            await thaw(operation)
         raise Blocked(found)
 
 
 async def _discard(operation: Operation, force: bool) -> None:
     record, target = operation.record, operation.target
+    operation.require(target)
+    fence = operation.fence(target)
+    if record.keeps_old and not record.discarding:
+        await fence.freeze()  # It may have been down until now.
     if await holder(target) != record.id:
         return  # The move never began there, or this is done.
-    fence = operation.fence(target)
     if record.back:
         found = await operation.gateways.still_serving(record.namespace, target.name)
-        if not (record.discarding or force):
+        if not (record.discarding or record.keeps_old or force):
             late = await checks.written_since(target, record.options.skip, record.tallies)
             found += [f"{each}. To give that up, pass --force" for each in late]
         if found:
@@ -113,11 +127,14 @@ async def _discard(operation: Operation, force: bool) -> None:
     await fence.lift()
 
 
-async def _plan(operation: Operation, force: bool) -> Outcome:
+async def _plan(operation: Operation, force: bool, keep_old: bool) -> Outcome:
     record = operation.record
     source, target = record.source, record.target
     steps = []
-    if _carries_back(operation):
+    if _target_counts(operation) and keep_old:
+        steps.append(Step(f"Give up all that has been written on {target} since the move."))
+    elif _target_counts(operation):
+        operation.require(operation.source, operation.target)
         await _check(operation, force)
         steps.append(
             Step(f"Carry what has been written on {target} back to {source}. The rest keeps its uids.")

@@ -84,6 +84,23 @@ async def let_go(side: Side, other: Side, claim: Json) -> None:
         await side.client.delete(VOLUMES, name, uid=volume["metadata"]["uid"])
 
 
+async def separate(side: Side, other: Side) -> list[str]:
+    """The claims whose data is not the same on the `other` side, since someone copied it by hand."""
+    claims: list[Json] = []
+    await side.each(
+        CLAIMS, lambda claim: claims.append({"metadata": claim["metadata"], "spec": claim["spec"]})
+    )
+    found = []
+    for claim in claims:
+        volume, there = await _volume_of(side, claim), await _volume_of(other, claim)
+        if volume and there and _storage(volume) != _storage(there):
+            found.append(
+                f"the claim {claim['metadata']['name']} has another volume on {other.name}, which lacks what was "
+                f"written to the one on {side.name}"
+            )
+    return found
+
+
 async def _volume_of(side: Side, claim: Json) -> Json | None:
     name = claim["spec"].get("volumeName")
     volume = await side.get(VOLUMES, name) if name else None

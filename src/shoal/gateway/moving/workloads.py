@@ -1,11 +1,13 @@
 """What runs in a namespace. The source's pods go on running after a move, beside the target's."""
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import partial
 
 from shoal.gateway.moving.portable import is_finished
 from shoal.gateway.moving.side import Side
 from shoal.kube.cleanup import for_each
+from shoal.kube.errors import BadRequest, Forbidden, Invalid
 from shoal.kube.resources import Json, Resource
 from shoal.report.words import some
 
@@ -36,7 +38,8 @@ def why_not_twice(kind: str, obj: Json) -> str | None:
     if kind == "cronjobs.batch" or not wants_pods(kind, obj):
         return None  # A frozen CronJob starts no Job.
     spec = pod_spec(kind, obj)
-    if kind == "statefulsets.apps":
+    owners = obj["metadata"].get("ownerReferences") or ()
+    if kind == "statefulsets.apps" or any(owner["kind"] == "StatefulSet" for owner in owners):
         return "is stateful"
     if any("persistentVolumeClaim" in volume for volume in spec.get("volumes") or ()):
         return "mounts a claim"
@@ -77,8 +80,9 @@ async def wake_controllers(side: Side, kinds: Iterable[Resource]) -> None:
             waiting.append((resource, obj["metadata"]["name"]))
 
     async def touch(each: tuple[Resource, str]) -> None:
-        for value in ("true", None):
-            await side.patch(*each, {"metadata": {"annotations": {"shoal.dev/wake": value}}})
+        with suppress(Forbidden, Invalid, BadRequest):  # It only saves time.
+            for value in ("true", None):
+                await side.patch(*each, {"metadata": {"annotations": {"shoal.dev/wake": value}}})
 
     # A change to a Deployment's annotations would raise its generation. Its ReplicaSets wake it.
     await each_workload(side, (k for k in kinds if str(k) not in ("pods", "deployments.apps")), take)

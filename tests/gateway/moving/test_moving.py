@@ -1,0 +1,457 @@
+"""Moves between two real clusters, each with its controllers and a simulated node, behind a real gateway."""
+
+import base64
+import json
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from ssl import PROTOCOL_TLS_SERVER, SSLContext
+
+import pytest
+import yaml
+
+from shoal.gateway.moving.fence import BINDINGS, policy_name
+from shoal.net.certificates import Authority
+from tests.gateway.moving.moves import CONTAINERS, Team, define, owned_by, uid
+from tests.gateway.rig import CRDS, RBAC, Rig, unique
+from tests.waiting import eventually
+
+VOLUMES = "/api/v1/persistentvolumes"
+ADMISSION = "/apis/admissionregistration.k8s.io/v1"
+HELD = {"finalizers": ["move.test/tear-down"]}
+
+
+@pytest.fixture(scope="module")
+def rig(tmp_path_factory):
+    with Rig(tmp_path_factory.mktemp("moving"), ("home", "east"), follow=True, nodes=1) as rig:
+        for direct in rig.direct.values():
+            define(direct, "Widget")
+        yield rig
+        assert "Traceback" not in rig.gateway.log
+
+
+@pytest.fixture
+def team(rig):
+    return Team(rig)
+
+
+def workload(name, replicas=1, **pod):
+    template = {"metadata": {"labels": {"app": name}}, "spec": {"containers": CONTAINERS} | pod}
+    return {"replicas": replicas, "selector": {"matchLabels": {"app": name}}, "template": template}
+
+
+def job(**metadata):
+    return {"template": {"metadata": metadata, "spec": {"containers": CONTAINERS, "restartPolicy": "Never"}}}
+
+
+def claim(view, name, **source):
+    """A bound claim. Returns its volume's path."""
+    volume = unique(name)
+    common = {"accessModes": ["ReadWriteOnce"], "storageClassName": ""}
+    spec = common | {"capacity": {"storage": "1Gi"}, "persistentVolumeReclaimPolicy": "Delete"} | source
+    spec["claimRef"] = {"namespace": view.namespace, "name": name}
+    view.endpoint.ok("POST", VOLUMES, {"metadata": {"name": volume}, "spec": spec})
+    # A claim that the binder sees before its volume waits for the next resync.
+    eventually(lambda: view.endpoint.get(f"{VOLUMES}/{volume}")["status"]["phase"] == "Available")
+    request = {"resources": {"requests": {"storage": "1Gi"}}, "volumeName": volume}
+    view.add("PersistentVolumeClaim", name, spec=common | request)
+    eventually(lambda: view.get("PersistentVolumeClaim", name)["status"]["phase"] == "Bound")
+    return f"{VOLUMES}/{volume}"
+
+
+def add_widgets(view):
+    """Two that own each other, with finalizers and a status, and a ConfigMap that one owns."""
+    first = view.add("Widget", "first", HELD, spec={"size": 0})
+    second = view.add("Widget", "second", HELD | {"ownerReferences": owned_by(first)}, spec={"size": 2})
+    view.patch("Widget", "first", metadata={"ownerReferences": owned_by(second)}, spec={"size": 1})
+    view.patch("Widget", "first/status", status={"observedGeneration": 2, "outside": f"db-{uid(first)}"})
+    view.patch("Widget", "second/status", status={"observedGeneration": 0})
+    view.add(
+        "ConfigMap",
+        "child",
+        {"ownerReferences": owned_by(second), "labels": {"of": uid(second)}},
+        data={"a": "b"},
+    )
+
+
+def contents(view):
+    """What `add_widgets` made, with each uid of a Widget as its name."""
+    objects = [*view.items("Widget").values(), view.get("ConfigMap", "child")]
+    names = {f'"{uid(obj)}': obj["metadata"]["name"] for obj in objects}
+    for obj in objects:
+        metadata = obj["metadata"]
+        if "observedGeneration" in obj.get("status", ()):
+            obj["status"]["observedGeneration"] = (
+                obj["status"]["observedGeneration"] == metadata["generation"]
+            )
+        metadata["managedFields"] = sorted(
+            json.dumps(entry | {"time": ""}) for entry in metadata["managedFields"]
+        )
+        for key in ("resourceVersion", "creationTimestamp", "generation"):
+            metadata.pop(key, None)
+    text = json.dumps(objects, sort_keys=True)
+    for old, name in names.items():
+        text = text.replace(old, f'"{name}')
+    return json.loads(text)
+
+
+def write_chart(chart):
+    (chart / "templates").mkdir(parents=True)
+    (chart / "Chart.yaml").write_text("{apiVersion: v2, name: shop, version: 1.0.0}")
+    (chart / "values.yaml").write_text("colour: red")
+    service = {"selector": {"app": "shop"}, "type": "NodePort", "ports": [{"port": 80}]}
+    objects = [
+        {"apiVersion": "v1", "kind": "ConfigMap", "data": {"colour": "{{ .Values.colour }}"}},
+        {"apiVersion": "v1", "kind": "Service", "spec": service},
+        {
+            "apiVersion": "apps/v1",
+            "kind": "Deployment",
+            "spec": workload("shop", 2, hostname="{{ .Values.colour }}"),
+        },
+    ]
+    (chart / "templates/all.yaml").write_text(
+        yaml.safe_dump_all(o | {"metadata": {"name": "shop"}} for o in objects)
+    )
+    return chart
+
+
+def running(view):
+    return {name for name, pod in view.items("Pod").items() if pod["status"]["phase"] == "Running"}
+
+
+def test_everything_arrives_helm_upgrades_it_and_the_old_copy_goes_without_its_finalizers(
+    rig, team, tmp_path
+):
+    home, east, chart = team.home, team.east, write_chart(tmp_path / "chart")
+    rig.gateway.helm("install", "shop", chart, "-n", team.name)
+    add_widgets(home)
+    home.add("Secret", "password", stringData={"password": "hunter2"})
+    home.patch("ServiceAccount", "default", imagePullSecrets=[{"name": "password"}])
+    account = {"annotations": {"kubernetes.io/service-account.name": "default"}}
+    home.add("Secret", "token", account, type="kubernetes.io/service-account-token")
+    home.add("Widget", "leaving", HELD, spec={})
+    home.delete("Widget", "leaving")
+    home.add("Job", "done", spec=job())
+    home.add("Pod", "bare", spec={"containers": CONTAINERS})
+    volume = claim(home, "data", nfs={"server": "nfs.invalid", "path": "/data"})
+    home.add("ResourceQuota", "full", spec={"hard": {"count/secrets": "1"}})
+    eventually(lambda: "completionTime" in home.get("Job", "done")["status"] and len(running(home)) == 3)
+    eventually(lambda: home.get("Deployment", "shop")["status"].get("availableReplicas") == 2)
+    old_token = eventually(lambda: home.get("Secret", "token")["data"]["token"])
+    [finished] = home.items("Pod", "?labelSelector=job-name=done")
+    before, old_pods = contents(home), running(home)
+
+    plan = team.command("move")
+    assert plan.returncode == 0 and "Nothing is in the way" in plan.stdout, plan.stdout + plan.stderr
+    assert not (east.exists() or east.is_fenced() or home.is_fenced() or team.directory.exists())
+
+    outcome = team.run("move")
+    assert outcome["phase"] == "moved" and outcome["counts"]["widgets.move.test"] == 3
+    assert outcome["refusedSeconds"] > 0
+    assert "hunter2" not in "".join(path.read_text() for path in team.directory.iterdir())
+    assert (
+        uid(team.gateway.get("Widget", "first"))
+        == uid(east.get("Widget", "first"))
+        != uid(home.get("Widget", "first"))
+    )
+    leaving = east.get("Widget", "leaving")["metadata"]
+    assert leaving["deletionTimestamp"] and leaving["finalizers"] == HELD["finalizers"]
+    assert [o for o in contents(east) if o["metadata"]["name"] != "leaving"] == [
+        o for o in before if o["metadata"]["name"] != "leaving"
+    ]
+    assert east.get("Secret", "password")["data"] == home.get("Secret", "password")["data"]
+    assert east.get("ServiceAccount", "default")["imagePullSecrets"] == [{"name": "password"}]
+    assert east.get("Service", "shop")["spec"] == home.get("Service", "shop")["spec"]
+    assert east.get("ResourceQuota", "full")["spec"] == {"hard": {"count/secrets": "1"}}
+    assert east.endpoint.get(f"/api/v1/namespaces/{team.name}")["metadata"]["labels"].keys() == {
+        "team",
+        "kubernetes.io/metadata.name",
+    }
+    eventually(lambda: east.get("Secret", "token")["data"]["token"] != old_token)
+    eventually(
+        lambda: (
+            east.get("ConfigMap", "kube-root-ca.crt")["data"]
+            != home.get("ConfigMap", "kube-root-ca.crt")["data"]
+        )
+    )
+    moved_volume = east.endpoint.get(volume)["spec"]
+    assert moved_volume["claimRef"]["uid"] == uid(east.get("PersistentVolumeClaim", "data"))
+    assert moved_volume["persistentVolumeReclaimPolicy"] == "Retain"
+
+    # The target's controllers start the pods that are missing, and nothing else.
+    eventually(lambda: len(running(east)) == 3)
+    assert east.items("ReplicaSet").keys() == home.items("ReplicaSet").keys()
+    assert east.items("Pod").keys() == running(east) | {finished}
+    assert east.get("Job", "done")["status"] == home.get("Job", "done")["status"]
+    selector = f"?labelSelector=batch.kubernetes.io/controller-uid={uid(east.get('Job', 'done'))}"
+    assert east.items("Pod", selector).keys() == {finished}
+
+    assert running(home) == old_pods
+    for method, path, body in (
+        ("POST", home.path("ConfigMap"), home.body("ConfigMap", "new")),
+        ("PATCH", home.path("Widget", "first/status"), {"status": {"a": 1}}),
+        ("PATCH", home.path("Widget", "first?fieldValidation=Ignore"), {"spec": {"a": 1}}),
+        ("PATCH", home.path("Deployment", "shop/scale"), {"spec": {"replicas": 3}}),
+        (
+            "POST",
+            home.path("Pod", "bare/eviction"),
+            home.body("Eviction", "bare") | {"apiVersion": "policy/v1"},
+        ),
+        ("DELETE", home.path("Secret", "password"), None),
+        ("DELETE", home.path("Secret"), None),
+        ("DELETE", f"/api/v1/namespaces/{team.name}", None),
+    ):
+        answer = home.endpoint.call(method, path, body)
+        assert answer.status == 403 and b"has moved, to east" in answer.body, (method, path, answer.body)
+    home.endpoint.ok("POST", home.path("ServiceAccount", "default/token"), {"spec": {}})
+
+    east.delete("ResourceQuota", "full")
+    rig.gateway.helm("upgrade", "shop", chart, "-n", team.name, "--set", "colour=blue")
+    assert [view.get("ConfigMap", "shop")["data"]["colour"] for view in (home, east)] == ["red", "blue"]
+    assert len(json.loads(rig.gateway.helm("history", "shop", "-n", team.name, "-o", "json"))) == 2
+
+    with home.endpoint.watch(home.path("Widget") + "?watch=1") as events:
+        assert team.run("cleanup")["phase"] == "cleaned"
+        deleted = set()
+        while len(deleted) < 3:
+            event = next(events)
+            metadata = event["object"]["metadata"]
+            assert metadata["name"] == "leaving" or not metadata.get("deletionTimestamp")
+            deleted |= {metadata["name"]} if event["type"] == "DELETED" else set()
+    assert not home.is_fenced()
+    eventually(lambda: not home.items("Pod") and home.endpoint.call("GET", volume).status == 404)
+    assert east.endpoint.get(volume)["spec"]["persistentVolumeReclaimPolicy"] == "Delete"
+    assert east.get("PersistentVolumeClaim", "data")["status"]["phase"] == "Bound"
+    assert len(team.gateway.items("Widget")) == 3
+    assert "has been removed" in team.command("undo", "--yes").stderr
+
+
+def test_all_that_is_in_the_way_is_named_at_once_and_nothing_is_changed(rig, team):
+    home, east, name = team.home, team.east, unique("only-home")
+    define(home.endpoint, "Gadget")
+    home.add("Gadget", "lonely")
+    classes = "/apis/storage.k8s.io/v1/storageclasses"
+    home.endpoint.ok("POST", classes, {"metadata": {"name": name}, "provisioner": "none.test/none"})
+    request = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+    home.add("PersistentVolumeClaim", "classy", spec=request | {"storageClassName": name})
+    claim(home, "pinned", hostPath={"path": "/nonexistent"})
+    role = home.endpoint.ok("POST", f"{RBAC}/clusterroles", {"metadata": {"name": name}})
+    home.add("ConfigMap", "owned", {"ownerReferences": owned_by(role)})
+    home.add("RoleBinding", "bound", roleRef={"kind": "ClusterRole", "name": name})
+    home.add("StatefulSet", "db", spec=workload("db"))
+    home.add("Job", "busy", spec=job(annotations={"sandbox.shoal.dev/behaviour": "unready"}))
+    taken = {"type": "NodePort", "clusterIP": "10.96.0.77", "ports": [{"port": 80, "nodePort": 30007}]}
+    home.add("Service", "web", spec=taken)
+    east.endpoint.ok(
+        "POST", "/api/v1/namespaces/default/services", {"metadata": {"name": name}, "spec": taken}
+    )
+    east.endpoint.ok("POST", "/api/v1/namespaces", {"metadata": {"name": team.name}})
+    east.add("Secret", "theirs")
+    api = {"group": "down.test", "version": "v1", "groupPriorityMinimum": 1, "versionPriority": 1}
+    api |= {"service": {"namespace": team.name, "name": "absent"}, "insecureSkipTLSVerify": True}
+    apis = "/apis/apiregistration.k8s.io/v1/apiservices"
+    home.endpoint.ok("POST", apis, {"metadata": {"name": "v1.down.test"}, "spec": api})
+    try:
+        eventually(lambda: b"down.test" in home.endpoint.call("GET", "/apis").body)
+        obstacles = team.refused("move")
+    finally:
+        home.endpoint.ok("DELETE", f"{apis}/v1.down.test")
+        home.endpoint.ok("DELETE", f"{CRDS}/gadgets.move.test")
+        eventually(lambda: b"down.test" not in home.endpoint.call("GET", "/apis").body)
+        eventually(lambda: b"gadgets" not in home.endpoint.call("GET", "/apis/move.test/v1").body)
+    for expected in (
+        "east does not serve gadgets.move.test in version v1",
+        f"lacks the StorageClass {name}",
+        "of the claim pinned is on a node of home",
+        f"configmaps owned is owned by clusterroles.rbac.authorization.k8s.io {name}",
+        f"lacks the ClusterRole {name}",
+        "jobs.batch busy (has not finished), statefulsets.apps db (is stateful). Scale",
+        "node port 30007 of services web is in use",
+        "cluster IP 10.96.0.77 of services web is in use",
+        "secrets theirs already exists",
+        "the API down.test on home does not answer",
+        "the APIService v1.down.test calls a Service in the namespace",
+    ):
+        assert expected in obstacles, obstacles
+    assert not (east.is_fenced() or home.is_fenced()) and east.items("Secret").keys() == {"theirs"}
+
+
+def test_an_undo_carries_back_what_the_target_has_taken(rig, team):
+    home, east, gateway = team.home, team.east, team.gateway
+    add_widgets(home)
+    home.add("ConfigMap", "doomed")
+    home.add("ConfigMap", "replaced", data={"a": "old"}, immutable=True)
+    home.add("Pod", "bare", spec={"containers": CONTAINERS})
+    balanced = {"type": "LoadBalancer", "ports": [{"port": 80, "nodePort": 30008}]}
+    old = home.add("Service", "web", spec=balanced)
+    home.patch("Service", "web/status", status={"loadBalancer": {"ingress": [{"hostname": "old.invalid"}]}})
+    east.endpoint.ok(
+        "POST", "/api/v1/namespaces/default/services", {"metadata": {"name": team.name}, "spec": balanced}
+    )
+    east.endpoint.ok(
+        "POST", "/api/v1/namespaces", {"metadata": {"name": team.name, "labels": {"was": "here"}}}
+    )
+    home.add("Job", "done", spec=job())
+    eventually(lambda: "bare" in running(home) and "completionTime" in home.get("Job", "done")["status"])
+    uids = {name: uid(obj) for name, obj in (home.items("Widget") | home.items("Pod")).items()}
+
+    assert "new addresses on east: web" in team.run("move", "--new-addresses")["notes"][0]
+    assert "still has the old copy's load balancer" in team.refused("cleanup")
+    gateway.add("StatefulSet", "db", spec=workload("db"))
+    assert "two copies would run" in team.refused("undo")
+    gateway.delete("StatefulSet", "db")
+    eventually(lambda: "db-0" not in east.items("Pod") and not east.items("ControllerRevision"))
+    gateway.patch("Widget", "first", spec={"size": 5})
+    gateway.add("Secret", "new", {"ownerReferences": owned_by(gateway.get("Widget", "second"))})
+    gateway.delete("ConfigMap", "doomed")
+    gateway.delete("ConfigMap", "replaced")
+    gateway.add("ConfigMap", "replaced", data={"a": "new"}, immutable=True)
+    written = contents(east)
+
+    assert team.run("undo")["phase"] == "undone"
+    assert contents(home) == contents(gateway) == written
+    assert {name: uid(obj) for name, obj in (gateway.items("Widget") | gateway.items("Pod")).items()} == uids
+    assert home.get("Secret", "new")["metadata"]["ownerReferences"][0]["uid"] == uids["second"]
+    assert home.get("ConfigMap", "replaced")["data"] == {"a": "new"} and "doomed" not in home.items(
+        "ConfigMap"
+    )
+    assert home.get("Service", "web")["spec"] == old["spec"]
+    assert gateway.takes_writes() and not (home.is_fenced() or east.is_fenced() or east.items("Widget"))
+    labels = east.endpoint.get(f"/api/v1/namespaces/{team.name}")["metadata"]["labels"]
+    assert labels.keys() == {"was", "kubernetes.io/metadata.name"}
+
+
+def killed_and_resumed(team, at):
+    before = contents(team.home)
+    team.kill("move", at)
+    assert contents(team.gateway) == before
+    assert team.run("move")["phase"] == "moved"
+    assert contents(team.east) == contents(team.home) == before
+    assert uid(team.gateway.get("Widget", "first")) == uid(team.east.get("Widget", "first"))
+    assert team.gateway.takes_writes() and not team.home.takes_writes() and not team.east.is_fenced()
+
+
+def killed_and_undone(team, at, undo_killed_at=None):
+    before = team.home.items("Widget") | team.home.items("ConfigMap")
+    team.kill("move", at)
+    if undo_killed_at:
+        team.kill("undo", undo_killed_at)
+    assert team.run("undo")["phase"] == "undone"
+    assert team.gateway.items("Widget") | team.gateway.items("ConfigMap") == before
+    assert team.gateway.takes_writes() and not (
+        team.home.is_fenced() or team.east.is_fenced() or team.east.exists()
+    )
+    assert "shoal.dev/move" not in json.dumps(team.home.endpoint.get(f"/api/v1/namespaces/{team.name}"))
+
+
+def test_killed_at_each_step_it_resumes_to_the_same_result_and_undoes_to_the_start(rig):
+    # Each of these is mostly a wait for an API server to notice a policy, so they run side by side.
+    cases = [
+        *(
+            (killed_and_resumed, at)
+            for at in ("copying to", "write 1", "copying the last", "switching", "opening", "waking")
+        ),
+        (killed_and_undone, "reserving"),
+        (killed_and_undone, "write 3", "write 1"),
+        (killed_and_undone, "verifying", "lifting the fence"),
+        (killed_and_undone, "switching", "lifting the freeze"),
+        (killed_and_undone, "opening", "verifying"),
+        (killed_and_undone, "waking", "opening the namespace on home"),
+    ]
+
+    def run(case):
+        team = Team(rig)
+        add_widgets(team.home)
+        case[0](team, *case[1:])
+
+    with ThreadPoolExecutor(6) as pool:
+        list(pool.map(run, reversed(cases)))
+
+
+class SlowWebhook(BaseHTTPRequestHandler):
+    def do_POST(self):
+        review = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        time.sleep(3)
+        body = json.dumps(review | {"response": {"uid": review["request"]["uid"], "allowed": True}}).encode()
+        self.send_response(200)
+        self.send_header("Content-Length", str(len(body)))
+        self.send_header("Content-Type", "application/json")
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, *_):
+        pass
+
+
+@contextmanager
+def slow_admission(team, directory):
+    """A validating webhook at home that holds each new ConfigMap of the team for longer than --settle."""
+    authority, tls = Authority.create("webhook"), SSLContext(PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(*authority.issue_server(["127.0.0.1"]).write(directory, "tls"))
+    with ThreadingHTTPServer(("127.0.0.1", 0), SlowWebhook) as server:
+        server.socket = tls.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        bundle = base64.b64encode(authority.certificate).decode()
+        webhook = {
+            "name": "slow.move.test",
+            "clientConfig": {"url": f"https://127.0.0.1:{server.server_port}/", "caBundle": bundle},
+            "rules": [
+                {
+                    "apiGroups": [""],
+                    "apiVersions": ["v1"],
+                    "resources": ["configmaps"],
+                    "operations": ["CREATE"],
+                }
+            ],
+            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": team.name}},
+            "admissionReviewVersions": ["v1"],
+            "sideEffects": "None",
+            "timeoutSeconds": 4,
+        }
+        path = f"{ADMISSION}/validatingwebhookconfigurations"
+        team.home.endpoint.ok("POST", path, {"metadata": {"name": team.name}, "webhooks": [webhook]})
+        try:
+            yield
+        finally:
+            team.home.endpoint.ok("DELETE", f"{path}/{team.name}")
+            server.shutdown()
+
+
+def test_no_field_and_no_write_is_lost_in_silence(team, tmp_path):
+    home, east = team.home, team.east
+    define(home.endpoint, "Gizmo")
+    define(east.endpoint, "Gizmo", {"type": "object", "properties": {"spec": {"type": "object"}}})
+    home.add("Gizmo", "one", spec={"size": 1})
+    assert "east has changed or dropped .spec.size of gizmos.move.test one" in team.refused("move")
+    assert team.gateway.takes_writes() and not east.takes_writes()
+
+    acknowledged, stop = [], threading.Event()
+
+    def write():
+        name = unique("written")
+        if home.endpoint.call("POST", home.path("ConfigMap"), home.body("ConfigMap", name)).status == 201:
+            acknowledged.append(name)
+
+    def keep_writing(pool):
+        while not stop.wait(0.3):
+            pool.submit(write)
+
+    with slow_admission(team, tmp_path), ThreadPoolExecutor(16) as pool:
+        pool.submit(keep_writing, pool)
+        try:
+            eventually(lambda: acknowledged)
+            assert ".spec.size" in team.run("move", "--accept-changes")["notes"][0]
+        finally:
+            stop.set()
+    assert set(acknowledged) <= east.items("ConfigMap").keys()
+
+    home.endpoint.ok("DELETE", BINDINGS.path(name=policy_name(team.name)))
+    eventually(lambda: home.add("Secret", "stray"))
+    assert "has taken writes since it was frozen, which the other copy lacks: secrets stray" in team.refused(
+        "cleanup"
+    )
+    team.run("undo", "--keep-old")
+    assert team.gateway.get("Secret", "stray") and team.gateway.get("Gizmo", "one")["spec"] == {"size": 1}
+    assert not (east.exists() or east.is_fenced() or home.is_fenced())
