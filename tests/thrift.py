@@ -16,6 +16,7 @@ _PR_SET_TIMERSLACK = 29
 # Files that mostly compute stand between those that mostly wait, so that the cores are never idle.
 _SLOW = (
     "wrapper/test_check.py",
+    "gateway/moving/test_moving.py",
     "mesh/test_blind_spots.py",
     "fleet/whole/test_losses.py",
     "sharding/test_replicas.py",

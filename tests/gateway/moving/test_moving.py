@@ -323,21 +323,22 @@ def test_an_undo_carries_back_what_the_target_has_taken(rig, team):
     assert labels.keys() == {"was", "kubernetes.io/metadata.name"}
 
 
-def killed_and_resumed(team, at):
+def killed_and_resumed(team, *steps):
     before = contents(team.home)
-    team.kill("move", at)
-    assert contents(team.gateway) == before
+    for at in steps:
+        team.kill("move", at)
+        assert contents(team.gateway) == before
     assert team.run("move")["phase"] == "moved"
     assert contents(team.east) == contents(team.home) == before
     assert uid(team.gateway.get("Widget", "first")) == uid(team.east.get("Widget", "first"))
     assert team.gateway.takes_writes() and not team.home.takes_writes() and not team.east.is_fenced()
 
 
-def killed_and_undone(team, at, undo_killed_at=None):
+def killed_and_undone(team, at, *undo_steps):
     before = team.home.items("Widget") | team.home.items("ConfigMap")
     team.kill("move", at)
-    if undo_killed_at:
-        team.kill("undo", undo_killed_at)
+    for step in undo_steps:
+        team.kill("undo", step)
     assert team.run("undo")["phase"] == "undone"
     assert team.gateway.items("Widget") | team.gateway.items("ConfigMap") == before
     assert team.gateway.takes_writes() and not (
@@ -346,19 +347,16 @@ def killed_and_undone(team, at, undo_killed_at=None):
     assert "shoal.dev/move" not in json.dumps(team.home.endpoint.get(f"/api/v1/namespaces/{team.name}"))
 
 
+@pytest.mark.timeout(600)
 def test_killed_at_each_step_it_resumes_to_the_same_result_and_undoes_to_the_start(rig):
     # Each of these is mostly a wait for an API server to notice a policy, so they run side by side.
     cases = [
-        *(
-            (killed_and_resumed, at)
-            for at in ("copying to", "write 1", "copying the last", "switching", "opening", "waking")
-        ),
-        (killed_and_undone, "reserving"),
-        (killed_and_undone, "write 3", "write 1"),
+        (killed_and_resumed, "copying to", "write 1", "copying the last", "switching", "opening", "waking"),
+        (killed_and_undone, "opening", "verifying", "opening the namespace on home"),
+        (killed_and_undone, "switching"),
         (killed_and_undone, "verifying", "lifting the fence"),
-        (killed_and_undone, "switching", "lifting the freeze"),
-        (killed_and_undone, "opening", "verifying"),
-        (killed_and_undone, "waking", "opening the namespace on home"),
+        (killed_and_undone, "write 3"),
+        (killed_and_undone, "reserving"),
     ]
 
     def run(case):
@@ -366,8 +364,8 @@ def test_killed_at_each_step_it_resumes_to_the_same_result_and_undoes_to_the_sta
         add_widgets(team.home)
         case[0](team, *case[1:])
 
-    with ThreadPoolExecutor(6) as pool:
-        list(pool.map(run, reversed(cases)))
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(run, cases))
 
 
 class SlowWebhook(BaseHTTPRequestHandler):

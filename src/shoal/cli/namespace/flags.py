@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from shoal.cli import options
-from shoal.errors import InputError
+from shoal.errors import InputError, ShoalError
 
 if TYPE_CHECKING:
     from shoal.gateway.moving.commands import Request
@@ -83,13 +83,24 @@ class CommonFlags:
 
     def run(self, work: Coroutine[Any, Any, "Outcome"]) -> None:
         import asyncio
+        import logging
         import signal
 
-        # As with Ctrl-C, a freeze is then lifted before the process ends.
-        for number in (signal.SIGTERM, signal.SIGHUP):
-            if signal.getsignal(number) is signal.SIG_DFL:
-                signal.signal(number, lambda *_: signal.raise_signal(signal.SIGINT))
-        outcome = asyncio.run(work)
+        # Every kind is listed, so the API server would warn of each one that is deprecated.
+        logging.getLogger("shoal.kube.http.warnings").setLevel(logging.ERROR)
+
+        async def stoppable() -> "Outcome":
+            """Ends on these signals as on Ctrl-C, so that a freeze is lifted first."""
+            task = asyncio.ensure_future(work)
+            for number in (signal.SIGTERM, signal.SIGHUP):
+                if signal.getsignal(number) is signal.SIG_DFL:
+                    asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+            return await task
+
+        try:
+            outcome = asyncio.run(stoppable())
+        except (asyncio.CancelledError, KeyboardInterrupt):
+            raise ShoalError("interrupted. Run this again to go on") from None
         typer.echo(self.output.render(outcome, lambda each: each.text()))
         if outcome.obstacles:
             raise typer.Exit(1)

@@ -161,7 +161,8 @@ async def written_since(side: Side, skip: list[str], tallies: dict[str, Tally]) 
 
     now = (await take_inventory(side, await side.kinds(skip), take)).tallies
     for kind, tally in tallies.items():
-        if (gone := tally.objects - now.get(kind, Tally()).objects) > 0:
+        skipped = kind in skip or kind.partition(".")[2] in skip
+        if not skipped and (gone := tally.objects - now.get(kind, Tally()).objects) > 0:
             written.append(f"the deletion of {gone:,} of {kind}")
     if not written:
         return []

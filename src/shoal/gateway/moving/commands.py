@@ -59,6 +59,7 @@ async def start_move(
         record.options = record.options.joined(options)
         _use_kubeconfig(record, request)
         async with connected(invocation, record) as operation:
+            await _check_skip(operation, options.skip)
             return await forward.move(operation, obstacles)
 
 
@@ -75,6 +76,20 @@ async def follow_up(
         _use_kubeconfig(record, request)
         async with connected(invocation, record) as operation:
             return await work(operation)
+
+
+async def _check_skip(operation: Operation, skip: list[str]) -> None:
+    if not skip or operation.down:
+        return
+    known = set()
+    for side in operation.sides:
+        kinds, silent = await side.client.discovery.deletable()
+        known |= silent | {name for kind in kinds if kind.namespaced for name in (str(kind), kind.group)}
+    if unknown := set(skip) - known:
+        raise InputError(
+            f"--skip: neither cluster has {min(unknown)!r}. Name a kind by its plural and group, as in "
+            "deployments.apps, or name a group"
+        )
 
 
 def _use_kubeconfig(record: Record, request: Request) -> None:

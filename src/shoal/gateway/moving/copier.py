@@ -14,8 +14,8 @@ from shoal.errors import ShoalError, first_error
 from shoal.gateway.moving import volumes
 from shoal.gateway.moving.inventory import Inventory, take_inventory
 from shoal.gateway.moving.ledger import LAST, Entry, Ledger
+from shoal.gateway.moving.operation import Operation
 from shoal.gateway.moving.owners import outside_owner
-from shoal.gateway.moving.record import Options
 from shoal.gateway.moving.references import translated
 from shoal.gateway.moving.removal import discard
 from shoal.gateway.moving.side import Side
@@ -24,6 +24,7 @@ from shoal.kube.backoff import backoff
 from shoal.kube.cleanup import for_each
 from shoal.kube.errors import Conflict, KubeError
 from shoal.kube.resources import NAMESPACES, Json, Resource
+from shoal.report.words import count
 
 _ATTEMPTS = 5
 _MOST_PROBLEMS = 50
@@ -40,16 +41,16 @@ class Pass:
 
 
 class Copier:
-    def __init__(
-        self, origin: Side, destination: Side, options: Options, move_id: str, say: Callable[[str], None]
-    ) -> None:
+    def __init__(self, operation: Operation) -> None:
+        record, (origin, destination) = operation.record, operation.sides
         self.inventory = Inventory()
         self.readdressed: set[str] = set()
         self.changed: dict[str, str] = {}
         """By kind, an example of a field that the destination has changed."""
         self._origin, self._destination = origin, destination
-        self._writer = partial(Writer, origin, destination, options, move_id)
-        self._skip, self._say = options.skip, say
+        self._writer = partial(Writer, origin, destination, record.options, record.id)
+        self._skip, self._say = record.options.skip, operation.say
+        self._back = record.back
         self._ledger = Ledger()
         self._kinds: dict[str, Resource] = {}
         self._outside: dict[str, str | None] = {}
@@ -80,7 +81,9 @@ class Copier:
         ledger, kinds = self._ledger, {}
 
         async def side(which: Side, take: Callable[[Resource, Json], object]) -> Inventory:
-            kinds[which.name] = await which.kinds(self._skip)
+            # A kind that a later run has added to --skip must not stay on the target, out of date.
+            everything = which is self._destination and not self._back
+            kinds[which.name] = await which.kinds(self._skip, everything=everything)
             if namespace := await which.get(NAMESPACES, which.namespace):
                 take(NAMESPACES, namespace)
             elif which is self._origin:
@@ -113,7 +116,7 @@ class Copier:
                 done.problems[entry.kind, entry.name] = str(error)
             if monotonic() - self._said > _REPORT_SECONDS:
                 self._said = monotonic()
-                self._say(f"{done.handled:,} objects so far")
+                self._say(f"{count(done.handled, 'object')} so far")
 
         await for_each(entries, one)
 

@@ -27,7 +27,7 @@ BINDINGS = Resource(
 )
 _REVIEWS = Resource("authentication.k8s.io", "v1", "selfsubjectreviews", "SelfSubjectReview", False)
 
-_PROOF_SECONDS = 60
+_PROOF_SECONDS = 30
 _RESOURCE = (
     "request.resource.resource + (request.resource.group == '' ? '' : '.' + request.resource.group)"
     " + (request.?subResource.orValue('') == '' ? '' : '/' + request.subResource)"

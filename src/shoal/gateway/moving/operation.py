@@ -134,5 +134,5 @@ async def connected(invocation: Invocation, record: Record) -> AsyncIterator[Ope
             yield operation
         except ShoalError as error:
             if record.claimed and operation.executes:
-                error.args = (f"{str(error).rstrip('.')}. {operation.standing()}",)
+                error.args = (f"{error}\n{operation.standing()}",)
             raise

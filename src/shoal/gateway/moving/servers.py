@@ -8,8 +8,9 @@ from datetime import datetime
 from shoal.errors import ShoalError
 from shoal.gateway.moving.side import Side
 from shoal.kube.client import Client
+from shoal.kube.config.kubeconfig import Config
 from shoal.kube.config.proxy import parse_address
-from shoal.kube.errors import Forbidden, NotFound
+from shoal.kube.errors import Forbidden, NotFound, Unreachable
 from shoal.kube.resources import LEASES
 
 _IDENTITIES = "apiserver.kubernetes.io/identity=kube-apiserver"
@@ -29,17 +30,26 @@ async def on_every_server(
     addresses = filter(None, (parse_address(url, "https") for url in urls))
     configs = [config, *(replace(config, address=address, tls_server_name=name) for address in addresses)]
     reached: set[bytes] = set()
+
+    async def visit(each: Config) -> None:
+        async with Client(each, user_agent="shoal-move") as client:
+            server = await _identity(client)
+            if server in reached:
+                return
+            if check:
+                await check(replace(side, client=client))
+            # A connection that broke meanwhile may have been replaced by one to another server.
+            if wanted == 1 or server == await _identity(client):
+                reached.add(server)
+
     for _ in range(_TRIES_FOR_EACH * wanted):
         for each in configs:
-            async with Client(each, user_agent="shoal-move") as client:
-                server = await _identity(client)
-                if server in reached:
-                    continue
-                if check:
-                    await check(replace(side, client=client))
-                # A connection that broke meanwhile may have been replaced by one to another server.
-                if wanted == 1 or server == await _identity(client):
-                    reached.add(server)
+            try:
+                await visit(each)
+            except Unreachable:
+                # One of `urls` may have been taken out of service. Then the count decides.
+                if each is config:
+                    raise
         if len(reached) >= wanted:
             return
     raise ShoalError(

@@ -38,7 +38,7 @@ async def transfer(operation: Operation) -> None:
         operation.say(f"reserving the namespace on {destination.name}")
         await operation.fence(destination).reserve()
         await _claim(operation)
-        copier = Copier(origin, destination, record.options, record.id, operation.say)
+        copier = Copier(operation)
         await _copy_beforehand(operation, copier)
         try:
             await _copy_frozen(operation, copier)
@@ -103,7 +103,7 @@ async def _copy_beforehand(operation: Operation, copier: Copier) -> None:
     before: Pass | None = None
     for _ in range(_MOST_PASSES):
         done = await copier.run_pass(frozen=False)
-        operation.say(f"copied {count(done.handled, 'object')}")
+        operation.say(f"{count(done.handled, 'object')} brought up to date")
         # One failure may come of a write in the middle of the pass, such as a pod's service account.
         if before and done.problems.keys() & before.problems.keys():
             raise Blocked(list(done.problems.values()))
