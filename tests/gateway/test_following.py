@@ -1,4 +1,4 @@
-"""A gateway that follows a map. The tests copy objects themselves, and switch as `shoal namespace move` does."""
+"""A gateway that follows a map. Most tests copy objects themselves, and switch as `shoal namespace move` does."""
 
 import asyncio
 import json
@@ -18,6 +18,7 @@ from shoal.gateway.following import document as documents
 from shoal.gateway.following.document import Document, parse_document
 from shoal.gateway.following.switching import Gateways, Location, NoGateway, locate
 from shoal.gateway.routes.namespace_map import Move, NamespaceMap, parse_rule
+from tests.gateway.busy_move import BusyNamespace
 from tests.gateway.rig import PROTOBUF, Rig, add, configmaps, field, key, unique, version
 from tests.waiting import eventually
 
@@ -27,7 +28,7 @@ OBJECT = Location("", "home", "default", "shoal-gateway-map")
 
 @pytest.fixture(scope="module")
 def rig(tmp_path_factory):
-    with Rig(tmp_path_factory.mktemp("following"), ("home", "east"), follow=True) as rig:
+    with Rig(tmp_path_factory.mktemp("following"), ("home", "east"), follow=True, audit=True) as rig:
         yield rig
         assert "Traceback" not in rig.gateway.log, rig.gateway.log
 
@@ -254,6 +255,16 @@ def test_a_file_is_followed_and_a_bad_one_changes_nothing(rig, label, tmp_path):
         arguments = [*command, f"--map={file}", "--listen=0"]
         ended = subprocess.run(arguments, capture_output=True, text=True, check=False, timeout=60)
         assert ended.returncode == 2 and cause in ended.stderr
+
+
+@pytest.mark.timeout(600)
+def test_a_namespace_moves_under_a_writer_and_a_sharded_operator_and_nothing_is_lost(rig, tmp_path):
+    """`benchmarks.move` runs this with 10,000 objects and the controller managers."""
+    with BusyNamespace(rig, tmp_path, 60) as namespace:
+        namespace.start(lease="9s")
+        assert namespace.move().report["phase"] == "moved"
+        assert namespace.writes.refused
+        namespace.check()
 
 
 @pytest.mark.parametrize(
