@@ -41,7 +41,10 @@ def busy(directory: Path, objects: int, leases_move: bool) -> None:
         Rig(directory, ("home", "east"), follow=True, audit=True, controllers=True) as rig,
         BusyNamespace(rig, directory, objects, patience=900) as namespace,
     ):
+        for endpoint in (rig.gateway, *rig.direct.values()):
+            endpoint.patience = 300
         namespace.start(leases_move)
+        print("the operator has made its children; moving", flush=True)
         describe(namespace.move())
         writes = namespace.writes
         print(f"the writer had no write acknowledged for {writes.longest_refusal:.1f} s", flush=True)

@@ -52,10 +52,11 @@ class Endpoint:
 
     def __init__(self, port, authority):
         self.port = port
+        self.patience = 30
         self.tls = ssl.create_default_context(cadata=authority.decode())
 
     def connect(self):
-        return http.client.HTTPSConnection("127.0.0.1", self.port, context=self.tls, timeout=30)
+        return http.client.HTTPSConnection("127.0.0.1", self.port, context=self.tls, timeout=self.patience)
 
     def socket(self):
         plain = socket.create_connection(("127.0.0.1", self.port), timeout=30)
