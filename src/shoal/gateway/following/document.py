@@ -5,6 +5,7 @@ import socket
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Annotated
 
 import msgspec
 
@@ -59,7 +60,8 @@ def parse_document(data: bytes, name: str) -> Document:
 class Replica(msgspec.Struct, frozen=True):
     """A replica's record. It holds all that a move needs to work out that replica's map."""
 
-    name: str
+    name: Annotated[str, msgspec.Meta(pattern=r"^[a-z0-9-]+\Z")]
+    """It goes into paths, and into commands that a user is told to run."""
     home: str
     routes: tuple[str, ...]
     servers: dict[str, str] = {}

@@ -25,15 +25,12 @@ class OneCluster(Merge):
 
 
 def is_collection(method: str, target: Target) -> bool:
-    """Whether this is a list or a watch."""
+    """Whether this is a list or a watch of objects that have versions, which metrics do not."""
+    if method != "GET" or not target.plural or (target.name and not target.watch_path):
+        return False
     # A Namespace's subresources stand where a plural would.
     of_namespace = not target.group and target.plural in ("status", "finalize")
-    return (
-        method == "GET"
-        and bool(target.plural)
-        and not of_namespace
-        and (not target.name or target.watch_path)
-    )
+    return not of_namespace and not target.group.endswith("metrics.k8s.io")
 
 
 def continues_a_merge(target: Target) -> bool:
