@@ -299,6 +299,7 @@ def test_an_undo_carries_back_what_the_target_has_taken(rig, team):
 
     assert "new addresses on east: web" in team.run("move", "--new-addresses")["notes"][0]
     assert "still has the old copy's load balancer" in team.refused("cleanup")
+    east.patch("Service", "web/status", status={"loadBalancer": {"ingress": [{"hostname": "new.invalid"}]}})
     gateway.add("StatefulSet", "db", spec=workload("db"))
     assert "two copies would run" in team.refused("undo")
     gateway.delete("StatefulSet", "db")
@@ -310,7 +311,8 @@ def test_an_undo_carries_back_what_the_target_has_taken(rig, team):
     gateway.add("ConfigMap", "replaced", data={"a": "new"}, immutable=True)
     written = contents(east)
 
-    assert team.run("undo")["phase"] == "undone"
+    assert "may still have load balancers for web" in team.run("undo")["notes"][0]
+    assert home.get("Service", "web")["status"]["loadBalancer"]["ingress"] == [{"hostname": "old.invalid"}]
     assert contents(home) == contents(gateway) == written
     assert {name: uid(obj) for name, obj in (gateway.items("Widget") | gateway.items("Pod")).items()} == uids
     assert home.get("Secret", "new")["metadata"]["ownerReferences"][0]["uid"] == uids["second"]

@@ -128,9 +128,7 @@ async def _copy_frozen(operation: Operation, copier: Copier) -> None:
     await asyncio.sleep(landed - time.monotonic())
     # etcd applies writes in order, so once this one is answered, all that it had been sent are there.
     await mark_hidden(origin, record.id)
-    if not (record.back or record.options.allow_two_copies) and (
-        obstacles := await two_copies(origin, destination, kinds)
-    ):
+    if not record.options.allow_two_copies and (obstacles := await two_copies(origin, destination, kinds)):
         raise Blocked(obstacles)
 
     operation.say("verifying")

@@ -44,6 +44,8 @@ async def _return(operation: Operation, force: bool, keep_old: bool) -> None:
     record = operation.record
     operation.require(operation.source)
     if _target_counts(operation) and keep_old:
+        if found := await _moved_on(operation):
+            raise Blocked(found)
         record.back = record.keeps_old = True
         record.frozen_at, record.notes = None, []
         operation.save(Phase.SWITCHING)
@@ -78,6 +80,15 @@ def _target_counts(operation: Operation) -> bool:
     return record.phase in ((Phase.COPYING, Phase.FROZEN) if record.back else (Phase.OPENING, Phase.MOVED))
 
 
+async def _moved_on(operation: Operation) -> list[str]:
+    """Why the gateway cannot be switched back, as when a later move has taken the namespace elsewhere."""
+    record, source, target = operation.record, operation.source, operation.target
+    found = await operation.gateways.obstacles(record.namespace, target.name, source.name)
+    if target.name not in operation.down and await holder(target) not in (None, record.id):
+        found.append(f"a later move holds the namespace on {target.name}: undo that one first")
+    return found
+
+
 async def _check(operation: Operation, force: bool) -> None:
     record, source, target = operation.record, operation.source, operation.target
     namespace = await target.get(NAMESPACES, record.namespace)
@@ -86,9 +97,7 @@ async def _check(operation: Operation, force: bool) -> None:
             [f"the namespace has been deleted on {target.name}. To go on with the old copy, pass --keep-old"]
         )
     found = (await checks.survey(target, source, record.options)).obstacles
-    found += await operation.gateways.obstacles(record.namespace, target.name, source.name)
-    if await holder(target) not in (None, record.id):
-        found.append(f"a later move holds the namespace on {target.name}: undo that one first")
+    found += await _moved_on(operation)
     if not force:
         lost = await checks.left_behind(target, record.options.skip)
         lost += await volumes.separate(target, source)

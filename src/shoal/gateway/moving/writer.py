@@ -96,8 +96,8 @@ class Writer:
             foreground = "Foreground" if "foregroundDeletion" in finalizers else "Background"
             await destination.delete(resource, actual, "Orphan" if "orphan" in finalizers else foreground)
             actual = await destination.client.get(resource, name, destination.namespace)
-        if str(resource) == "resourcequotas" and not created:
-            wanted.pop("status", None)  # The destination keeps it up to date, even behind its fence.
+        if not created and _has_own_status(resource, actual):
+            wanted.pop("status", None)
         elif "status" in resource.subresources and wanted.get("status") != self._status(actual):
             body = actual | {"status": forms.status_for(wanted, actual)}
             actual = await destination.update(resource, body, _manager(wanted, "status"), "status")
@@ -137,6 +137,13 @@ class Writer:
 
 def _is_deleting(obj: Json) -> bool:
     return bool(obj["metadata"].get("deletionTimestamp"))
+
+
+def _has_own_status(resource: Resource, copy: Json) -> bool:
+    """A quota's is kept up to date even behind a fence. A load balancer's address would never be put back."""
+    if str(resource) in ("services", "ingresses.networking.k8s.io"):
+        return bool(copy.get("status", {}).get("loadBalancer"))
+    return str(resource) == "resourcequotas"
 
 
 def _manager(wanted: Json, subresource: str) -> str:
