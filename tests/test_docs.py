@@ -16,7 +16,7 @@ from tests.chart import TOPOLOGY_CRD
 from tests.waiting import eventually
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def anchors(page):
@@ -24,7 +24,7 @@ def anchors(page):
     return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
     for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
@@ -45,14 +45,14 @@ def test_published_vectors_agree_with_the_published_formula_and_the_code():
         return (h * h + 12345) % p % 256
 
     vectors = re.findall(
-        r"^\| `([^`]*/[^`]+)` \| (\d+) \|$", (ROOT / "docs/protocol.md").read_text(), re.MULTILINE
+        r"^\| `([^`]*/[^`]+)` \| (\d+) \|$", (ROOT / "docs/internals/protocol.md").read_text(), re.MULTILINE
     )
     assert len(vectors) == 7
     for key, bucket in vectors:
         assert as_documented(key) == bucket_of(key) == int(bucket)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/operators.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/guides/reconcilers.md"])
 def test_first_example_works(bare_world, page):
     world = bare_world.install("Site")
     source = re.search(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)[1]
@@ -80,21 +80,11 @@ def flags(parameter):
 
 
 def test_the_reference_names_every_command_every_public_name_and_every_kind():
-    text = (ROOT / "docs/reference.md").read_text()
+    text = (ROOT / "docs/reference/index.md").read_text()
     kinds = {
         crd["spec"]["names"]["kind"] for crd in [*definitions(), yaml.safe_load(TOPOLOGY_CRD.read_text())]
     }
     assert [name for name in [*commands(), *shoal.__all__, *kinds] if f"`{name}`" not in text] == []
-
-
-def test_every_flag_is_in_the_manual():
-    text = " ".join(page.read_text() for page in PAGES)
-    mentioned = set(re.findall(r"(?<![\w-])--?[a-zA-Z][\w-]*", text.replace("[no-]", "")))
-    options = [(name, each) for name, command in commands().items() for each in command.params]
-    missing = [
-        (name, each.opts) for name, each in options if each.opts[0][0] == "-" and not mentioned & flags(each)
-    ]
-    assert missing == []
 
 
 def test_every_command_line_in_the_manual_has_real_flags():

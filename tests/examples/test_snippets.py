@@ -29,7 +29,7 @@ def snippets(page):
 
 def test_the_planner_gives_the_plans_that_the_comments_show():
     scope = {}
-    exec(snippets("planner.md")[0], scope)
+    exec(snippets("internals/planner.md")[0], scope)
     a, b = scope["a"], scope["b"]
     assert scope["plan_weights"](scope["problem"]).weights[b] == pytest.approx({a: 0.75, b: 0.25})
     assert sum(each.count for each in scope["plan"].groups if each.place == a and "eu-b" in each.zones) == 3
@@ -37,7 +37,7 @@ def test_the_planner_gives_the_plans_that_the_comments_show():
 
 def test_the_ports_from_kopf_make_a_page_measure_and_finalize(bare_world):
     world = bare_world.install("Site").install("Database")
-    ported = "\n".join(each for each in snippets("from-kopf.md") if "@operator" in each)
+    ported = "\n".join(each for each in snippets("guides/from-kopf.md") if "@operator" in each)
     world.run(PROVIDER + ported.replace("example.com", world.group))
     databases = f"databases.{world.group}"
     world.create("hello", "Site", title="Hello")
@@ -51,7 +51,7 @@ def test_the_ports_from_kopf_make_a_page_measure_and_finalize(bare_world):
 def test_the_admission_handlers_tidy_a_title_and_keep_it(bare_world):
     world = bare_world.install("Site")
     kind = SITES[SITES.index("class SiteSpec") : SITES.index("operator = ")]
-    world.write(kind.replace("example.com", world.group) + snippets("admission.md")[0])
+    world.write(kind.replace("example.com", world.group) + snippets("guides/admission.md")[0])
     hooks = "validatingwebhookconfigurations,mutatingwebhookconfigurations"
     world.callback(world.plane.kubectl, "delete", hooks, f"{world.operator}.{world.namespace}.shoal.dev")
     world.start("a", "--webhook-url", "self", "--watch-namespace", world.namespace)
@@ -68,7 +68,7 @@ def test_the_admission_handlers_tidy_a_title_and_keep_it(bare_world):
 
 
 def test_a_foreign_kind_gets_no_definition_and_uses_grants_its_verbs(tmp_path):
-    foreign, second_version, uses = snippets("deploying.md")
+    foreign, second_version, uses = snippets("guides/deploying.md")
     source = f"{SITES}\nclass CertificateSpec(shoal.Struct): ...\n{foreign}\n"
     source += f"class SiteSpecV2(shoal.Struct): ...\n{second_version}\n"
     source += f"@operator.reconcile(Certificate, {uses})\ndef renew(certificate, ctx): ..."
@@ -88,7 +88,7 @@ async def test_the_client_lists_pods_by_label(bare_world, monkeypatch):
         world.api.create({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})
     monkeypatch.setenv("KUBECONFIG", str(world.plane.kubeconfig))
     context = world.plane.kubectl("config", "current-context").strip()
-    (source,) = (each for each in snippets("operators.md") if "staging" in each)
+    (source,) = (each for each in snippets("guides/reconcilers.md") if "staging" in each)
     source = source.replace("staging", context).replace('"web"', repr(world.namespace))
     scope = {"shoal": shoal}
     exec(f"async def example():\n{textwrap.indent(source, '    ')}    return pods", scope)
@@ -97,7 +97,7 @@ async def test_the_client_lists_pods_by_label(bare_world, monkeypatch):
 
 def test_the_sandbox_example_runs():
     after = "    print(plane.kubectl('get', 'namespace', 'shop', '-o', 'name'), end='')"
-    [example] = [each for each in snippets("sandbox.md") if "ControlPlane(" in each]
+    [example] = [each for each in snippets("reference/sandbox.md") if "ControlPlane(" in each]
     output = subprocess.check_output([sys.executable, "-c", example + after], text=True)
     assert output == "namespace/shop\n"
 
@@ -105,6 +105,6 @@ def test_the_sandbox_example_runs():
 @pytest.mark.timeout(480)
 def test_the_example_of_a_test_passes(tmp_path):
     (tmp_path / "sites.py").write_text(SITES)
-    (tmp_path / "test_sites.py").write_text(snippets("testing.md")[0])
+    (tmp_path / "test_sites.py").write_text(snippets("guides/testing.md")[0])
     done = subprocess.run([sys.executable, "-m", "pytest"], cwd=tmp_path, capture_output=True, text=True)
     assert "1 passed" in done.stdout and done.returncode == 0, done.stdout

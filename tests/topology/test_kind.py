@@ -45,7 +45,10 @@ def test_server_takes_the_documented_example_and_refuses_a_negative_cost(plane):
     plane.kubectl("apply", "-f", str(CRD))
     plane.kubectl("wait", "--for=condition=Established", "-f", str(CRD))
     example = (
-        (Path(__file__).parents[2] / "docs/topology.md").read_text().split("```yaml\n")[1].split("```")[0]
+        (Path(__file__).parents[2] / "docs/reference/topology.md")
+        .read_text()
+        .split("```yaml\n")[1]
+        .split("```")[0]
     )
     example = example.replace("name: cluster", "name: example")
     dry_run = ("create", "--dry-run=server", "-o", "json", "-f", "-")

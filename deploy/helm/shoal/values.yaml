@@ -1,4 +1,4 @@
-# docs/install.md explains these.
+# docs/guides/install.md explains these.
 #
 # Every workload also takes: args, env, volumes, volumeMounts, resources, nodeSelector, tolerations, affinity,
 # priorityClassName, podAnnotations, podLabels, podSecurityContext, securityContext, egress.

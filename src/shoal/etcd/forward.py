@@ -1,6 +1,6 @@
 """The split itself: back up, prepare a snapshot, and verify the cluster that was restored from it.
 
-A snapshot keeps each key's revisions and lease, which copying keys would not. See docs/etcd-split.md.
+A snapshot keeps each key's revisions and lease, which copying keys would not. See docs/guides/etcd-split.md.
 """
 
 import uuid

@@ -1,4 +1,4 @@
-"""The least that an operator must be allowed. docs/deploying.md says what each rule is for."""
+"""The least that an operator must be allowed. docs/guides/deploying.md says what each rule is for."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass

@@ -31,7 +31,7 @@ from tests.fleet.dns.rig import (
 )
 from tests.waiting import eventually
 
-PAGE = Path(__file__).parents[3] / "docs/dns.md"
+PAGE = Path(__file__).parents[3] / "docs/reference/dns.md"
 SVC = "shop.svc.clusterset.local"
 QUICK = (f"--domain={DOMAIN}", "--check-interval=200ms")
 

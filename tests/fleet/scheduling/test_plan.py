@@ -85,7 +85,7 @@ def test_case(check):
 
 
 def test_the_manual_s_example_prints_what_it_shows():
-    page = (Path(__file__).parents[3] / "docs/fleet-placement.md").read_text()
+    page = (Path(__file__).parents[3] / "docs/concepts/fleet-placement.md").read_text()
     source, shown = re.search(r"```yaml\n(.*?)```.*?\$ shoal[^\n]*\n(.*?)```", page, re.DOTALL).groups()
     assert run(source, "-f", "-").stdout == shown
 

@@ -38,7 +38,7 @@ from tests.fleet.whole.user import (
 # Starting four control planes has time limits of its own, and is not the first test's doing.
 pytestmark = pytest.mark.timeout(240, func_only=True)
 
-MANUAL = Path(__file__).parents[3] / "docs" / "fleet.md"
+MANUAL = Path(__file__).parents[3] / "docs" / "start/fleet.md"
 
 
 def each(count):

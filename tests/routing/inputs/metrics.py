@@ -14,7 +14,7 @@ from tests.waiting import eventually
 
 # Over time, so that a scrape which a busy machine makes late leaves no gap.
 QUERY = "sum by (namespace, service, zone, node) (last_over_time(traffic[1h]))"
-MANUAL = Path(__file__).parents[3] / "docs/routing-inputs.md"
+MANUAL = Path(__file__).parents[3] / "docs/reference/routing.md"
 
 
 class Prometheus(ExitStack):

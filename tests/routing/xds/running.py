@@ -20,7 +20,7 @@ from tests.waiting import eventually
 
 METHOD = "/envoy.service.discovery.v3.AggregatedDiscoveryService/StreamAggregatedResources"
 REPORTS = "/envoy.service.load_stats.v3.LoadReportingService/StreamLoadStats"
-PAGE = Path(__file__).parents[3] / "docs/routing-xds.md"
+PAGE = Path(__file__).parents[3] / "docs/guides/routing-xds.md"
 # gRPC would send its calls to a proxy that the environment names.
 ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
 

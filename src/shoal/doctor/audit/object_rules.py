@@ -1,4 +1,4 @@
-"""Faults in how often single objects are written or read. docs/audit.md states each rule."""
+"""Faults in how often single objects are written or read. docs/guides/audit-logs.md states each rule."""
 
 from collections.abc import Callable, Iterator
 from functools import partial

@@ -1,4 +1,4 @@
-"""The general rule: a client that dominates the load is a finding, whatever it does. docs/audit.md states it."""
+"""The general rule: a client that dominates the load is a finding, whatever it does."""
 
 import re
 from collections.abc import Iterator, Sequence

@@ -15,7 +15,7 @@ from shoal.sharding.buckets import LABEL_VALUES
 from shoal.sharding.sharder import Sharder
 
 READS_PER_LABEL = 10
-"""How many needless reads of an object cost as much as its label. docs/performance.md has the measurement."""
+"""How many needless reads of an object cost as much as its label. docs/reference/performance.md has the measurement."""
 
 
 class Labelling:
