@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test quick installs image pins lint bench clean
+.PHONY: demo test quick docs installs image pins lint bench clean
 
 demo: $(VENV)/.installed
 	$(BIN)/shoal demo
@@ -19,6 +19,10 @@ quick: $(VENV)/.installed
 	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest -q tests/test_quick.py
 	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder @tests/quick.txt
+
+# The manual as a site, in site/. A broken link fails it.
+docs: $(VENV)/.installed
+	$(BIN)/mkdocs build
 
 installs:
 	PYTHON=$(PYTHON) tests/installs.sh
@@ -44,7 +48,7 @@ bench: $(VENV)/.installed
 	$(BIN)/python -m benchmarks.cost $(BENCH)
 
 clean:
-	rm -rf $(VENV) .mypy_cache .ruff_cache .pytest_cache .import_linter_cache
+	rm -rf $(VENV) site .mypy_cache .ruff_cache .pytest_cache .import_linter_cache
 
 $(VENV)/.installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Shoal needs Python 3.11 or newer: make PYTHON=python3.11")'

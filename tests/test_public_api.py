@@ -1,4 +1,4 @@
-"""docs/reference/index.md lists exactly what is public. Once released, nothing may leave that list."""
+"""docs/reference/python.md lists exactly what is public. Once released, nothing may leave that list."""
 
 import ast
 import importlib
@@ -12,7 +12,7 @@ import shoal
 from shoal.kube.subresources import SubresourceVerbs
 from shoal.sandbox import testing
 
-REFERENCE = (Path(__file__).parent.parent / "docs/reference/index.md").read_text()
+REFERENCE = (Path(__file__).parent.parent / "docs/reference/python.md").read_text()
 PUBLIC = {name: getattr(module, name) for module in (shoal, testing) for name in module.__all__}
 # Shoal's other packages use these, so they have no underscore. The reference leaves them out.
 SHARED = {

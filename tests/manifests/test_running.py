@@ -36,7 +36,8 @@ class Cluster:
     def install(self, file, *flags):
         self.file = file
         url = f"https://127.0.0.1:{self.ports['--webhook-listen']}"
-        text = manifests(file, "-n", "ops", "--image", "none", "--webhook-url", url, *flags)
+        flags = ("-n", "ops", "--image", "none", "--webhook-url", url, *flags)
+        text = manifests(file, *flags, current=self.plane.kubeconfig)
         self.objects = parse_documents(text.encode(), "the output")
         assert not of_kind(self.objects, "Service")
         self.plane.kubectl("apply", "--warnings-as-errors", "-f", "-", input=text)
