@@ -20,7 +20,8 @@ def chaos(
             "--filename",
             "-f",
             metavar="PATH",
-            help="A file or directory of CRDs and samples. May be repeated.",
+            help="A file or directory of manifests. Objects of a reconciled kind are samples, and the rest are "
+            "applied once. May be repeated.",
         ),
     ] = None,
     duration: Annotated[
@@ -35,21 +36,31 @@ def chaos(
         typer.Option(
             min=0,
             metavar="N",
-            help="Go on until N handovers were seen. Default: a quarter of the objects, or 0 with --only.",
+            help="Go on until objects have changed hands N times, and give up if 10 more faults add none. "
+            "Default: a quarter of the objects, or 0 with --only.",
         ),
     ] = None,
     seed: Annotated[
-        int | None, typer.Option(metavar="N", help="Chooses the schedule. Default: a new one, printed.")
+        int | None,
+        typer.Option(
+            metavar="N",
+            help="The same seed gives the same faults in the same order. Default: a new one, printed.",
+        ),
     ] = None,
     only: Annotated[
         list[str] | None, typer.Option(metavar="KIND,...", help="Inject only these kinds of fault.")
     ] = None,
-    replicas: Annotated[int | None, typer.Option(min=1, max=32, metavar="N", help="Default: 4.")] = None,
+    replicas: Annotated[
+        int | None, typer.Option(min=1, max=32, metavar="N", help="How many replicas to start. Default: 4.")
+    ] = None,
     objects: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Multiply the samples to N. Default: 100.")
+        int | None, typer.Option(min=1, metavar="N", help="Copy the samples up to N objects. Default: 100.")
     ] = None,
     lease: Annotated[
-        str | None, typer.Option("--lease", metavar="DURATION", help="Faults scale with it. Default: 3s.")
+        str | None,
+        typer.Option(
+            "--lease", metavar="DURATION", help="The replicas' lease. Faults scale with it. Default: 3s."
+        ),
     ] = None,
     membership: options.MembershipFlag = None,
     filter: options.FilterFlag = None,
@@ -64,7 +75,9 @@ def chaos(
     deployed: Annotated[
         str | None,
         typer.Option(
-            metavar="OPERATOR", help="Instead, delete this operator's pods. Needs --context and -n."
+            metavar="OPERATOR",
+            help="Instead, delete this operator's pods in a real cluster. Needs --context and -n, get and list on "
+            "Leases, and get and delete on Pods.",
         ),
     ] = None,
     kubeconfig: options.Kubeconfig = None,
@@ -75,6 +88,9 @@ def chaos(
 
     Exits 1 if two replicas reconcile one object at once, a write is sent after its bucket was lost, a
     change is never reconciled, or reconciles keep failing. It touches no cluster of yours, except with --deployed.
+
+    With -o json, the result has faults, violations (the first 200 of each kind), violationCounts, stall and
+    checked. Times are seconds after startedAt.
     """
     import secrets
 

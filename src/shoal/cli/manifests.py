@@ -30,7 +30,8 @@ def manifests(
         str | None,
         typer.Option(
             metavar="NAME",
-            help="An image with shoal on its PATH and FILE or its package in its working directory.",
+            help="An image with shoal on its PATH and FILE or its package in its working directory. "
+            "Default: a name that cannot be pulled.",
         ),
     ] = None,
     replicas: Annotated[int, typer.Option(min=0, max=256, metavar="N", help="How many pods.")] = 3,
@@ -43,7 +44,7 @@ def manifests(
     ] = False,
     admission_version: Annotated[
         PolicyVersion | None,
-        typer.Option(help="Their API version. Default: the cluster's, or with no cluster v1."),
+        typer.Option(help="The policies' API version. Default: the cluster's, or with no cluster v1."),
     ] = None,
     webhook_url: Annotated[
         str | None,
@@ -57,11 +58,17 @@ def manifests(
         bool, typer.Option("--dockerfile", help="Print a Dockerfile for the operator instead.")
     ] = False,
     all_crds: Annotated[
-        bool, typer.Option("--all-crds", help="Define typed kinds of other groups too.")
+        bool,
+        typer.Option(
+            "--all-crds", help="Also print CRDs for classes outside the groups that the operator reconciles."
+        ),
     ] = False,
     replace_crd: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME", help="Print this CRD even over someone else's, or with other versions."),
+        typer.Option(
+            metavar="NAME",
+            help="Print this CRD even over someone else's, or with other versions. May be repeated.",
+        ),
     ] = None,
     offline: Annotated[
         bool, typer.Option("--offline", help="Ask no cluster, and print the CRDs unchecked.")
@@ -76,7 +83,15 @@ def manifests(
         ),
     ] = None,
 ) -> None:
-    """Print the CRDs, roles and workload that run an operator. CRDs are checked against the cluster."""
+    """Print the CRDs, roles and workload that run an operator. CRDs are checked against the cluster.
+
+    It runs FILE to read the declarations. The check needs get on customresourcedefinitions. --membership, --filter,
+    --watch-namespace and --grace go into the pods' command, and decide the roles.
+
+    Unless --kubeconfig or --context names a cluster to ask, a name such as sites.example.com is taken to be a
+    namespaced kind with a status, and a class's plural is guessed. A wrong guess makes roles that match nothing,
+    so each guess is printed on standard error.
+    """
     import msgspec
 
     from shoal.kube.config.kubeconfig import load_config

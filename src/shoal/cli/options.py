@@ -62,7 +62,7 @@ Namespace = Annotated[
 Output = Annotated[Format, typer.Option("--output", "-o", help="How to print the result.")]
 LogFormatFlag = Annotated[Format, typer.Option("--log-format", help="How to write log lines.")]
 LogLevelFlag = Annotated[LogLevel, typer.Option("--log-level", help="The least severe lines to write.")]
-_PROBES = "Serve /metrics, /healthz and /readyz. With no host, on loopback."
+_PROBES = "Serve /metrics, /healthz and /readyz here. With no host, on loopback."
 MetricsListen = Annotated[str | None, typer.Option("--metrics-listen", metavar="[HOST:]PORT", help=_PROBES)]
 OperatorListen = Annotated[
     str | None, typer.Option("--metrics-listen", "--listen", metavar="[HOST:]PORT", help=_PROBES)
@@ -70,13 +70,17 @@ OperatorListen = Annotated[
 """An operator serves no clients, so for it `--listen` is another name for `--metrics-listen`."""
 WebhookListen = Annotated[
     str | None,
-    typer.Option(metavar="[HOST:]PORT", help="Serve admission handlers here. Default: 127.0.0.1:9443."),
+    typer.Option(
+        metavar="[HOST:]PORT",
+        help="Serve admission handlers here. Default: 127.0.0.1:9443, or a free port with --webhook-url self.",
+    ),
 ]
 WebhookUrl = Annotated[
     str | None,
     typer.Option(
         metavar="URL",
-        help='Outside the cluster: register the handlers at this URL, or with "self" where they listen.',
+        help='Outside the cluster: register the handlers at this https://HOST:PORT, or with "self" where they '
+        "listen. The replica that started last gets the requests.",
     ),
 ]
 OPERATOR_FILE = typer.Argument(
@@ -86,7 +90,9 @@ OperatorFile = Annotated[str, OPERATOR_FILE]
 Identity = Annotated[
     str | None,
     typer.Option(
-        "--identity", metavar="NAME", help="This replica's name. Default: the pod's, else a unique one."
+        "--identity",
+        metavar="NAME",
+        help="This replica's name. Default: $POD_NAME, else the host name in a pod, else a unique one.",
     ),
 ]
 MembershipFlag = Annotated[
@@ -100,16 +106,23 @@ FilterFlag = Annotated[
     Filter | None,
     typer.Option(
         "--filter",
-        help="label: the server filters by a label on each object. client: nothing is labelled. "
-        "auto (the default): only those where it saves more than it costs.",
+        help="Which objects get the bucket label, by which the API server filters watches. label: all. "
+        "client: none. auto (the default): those where it saves more than it costs.",
     ),
 ]
 WatchNamespaces = Annotated[
     list[str] | None,
-    typer.Option("--watch-namespace", metavar="NAME", help="Watch only this namespace. May be repeated."),
+    typer.Option(
+        "--watch-namespace", metavar="NAME", help="Watch only this namespace. May be repeated. Default: all."
+    ),
 ]
 Lease = Annotated[
-    str, typer.Option("--lease", metavar="DURATION", help="How long a silent replica keeps its buckets.")
+    str,
+    typer.Option(
+        "--lease",
+        metavar="DURATION",
+        help="How long a silent replica keeps its buckets, in whole seconds from 2s to 1h.",
+    ),
 ]
 Grace = Annotated[
     str, typer.Option("--grace", metavar="DURATION", help="How long running work may go on after SIGTERM.")

@@ -15,7 +15,10 @@ def run(
     processes: Annotated[
         int,
         typer.Option(
-            min=1, max=256, metavar="N", help="Run N replicas, each a process with its own buckets and ports."
+            min=1,
+            max=256,
+            metavar="N",
+            help="Run N replicas, named IDENTITY-p0 and so on. Each is a process, and takes the next ports.",
         ),
     ] = 1,
     membership: options.MembershipFlag = None,
@@ -26,7 +29,7 @@ def run(
         typer.Option(
             min=1,
             metavar="N",
-            help="Reconciles at once, per controller. Default: 16. One declared in code wins.",
+            help="Reconciles at once, for each controller that declares no limit. Default: 16, besides any that hang.",
         ),
     ] = None,
     grace: options.Grace = "25s",
@@ -39,7 +42,11 @@ def run(
     member: options.MemberFlags,
     namespace: options.Namespace = None,
 ) -> None:
-    """Run an operator. Start it as many times as you like: the replicas share the objects."""
+    """Run an operator. Start it as many times as you like: the replicas share the objects.
+
+    On SIGTERM or Ctrl-C, the replica hands over each bucket as its work ends. If work outlasts --grace and
+    cannot be cancelled, it exits with 1, and those buckets move when its Lease expires.
+    """
     from shoal.server.supervisor import become_supervisor
 
     grace_seconds = options.duration("--grace", grace)

@@ -14,7 +14,16 @@ def shards(
     context: options.KubeContext = None,
     namespace: options.Namespace = None,
 ) -> None:
-    """Show an operator's members and their buckets. Exits 1 if a bucket is not served, or work is stuck."""
+    """Show an operator's members and their buckets. Exits 1 if a bucket is not served, or work is stuck.
+
+    An active member holds exactly its share. One that is handing over or leaving has buckets to claim or release.
+    A silent member's Lease looks expired by this machine's clock, or its Pod runs nothing, and its buckets count
+    as unowned. A dead member's Lease has been taken, or its Pod is gone.
+
+    With -o json, the keys are operator, namespace, membership, filter, key, selections, onHold, unowned, unserved
+    and members. Each member has name, state, buckets, controllers, missingControllers and stuck. For each
+    controller, unserved lists the buckets whose holder lacks it, as during an upgrade that adds one.
+    """
     import time
 
     import msgspec

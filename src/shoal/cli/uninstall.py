@@ -23,11 +23,19 @@ def uninstall(
     ] = False,
     kind: Annotated[
         list[str] | None,
-        typer.Option("--kind", metavar="NAME", help="Look only at this kind. May be repeated. Default: all."),
+        typer.Option(
+            "--kind",
+            metavar="NAME",
+            help="Look only at this kind. Repeat it for the children's kinds. Default: all.",
+        ),
     ] = None,
     watch_namespace: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME", help="Look only in this namespace. May be repeated. Needs -n."),
+        typer.Option(
+            metavar="NAME",
+            help="Look only in this namespace, and at no cluster-scoped kind that --kind does not name. "
+            "May be repeated. Needs -n.",
+        ),
     ] = None,
     namespace: Annotated[
         str | None, options.namespace_flag("Where its Leases are. Default: anywhere.")
@@ -36,7 +44,17 @@ def uninstall(
     kubeconfig: options.Kubeconfig = None,
     context: options.KubeContext = None,
 ) -> None:
-    """Take a stopped operator's finalizers, labels, annotations, anchors and Leases away. Your objects stay."""
+    """Take a stopped operator's finalizers, labels, annotations, anchors and Leases away. Your objects stay.
+
+    It changes nothing while a replica runs, while the operator's webhook configurations or admission policies
+    exist, or while a deletion waits for its finalizer. It is safe to run again after an interruption.
+
+    It needs list on every kind that it looks at, patch on the marked objects, and list and delete on Leases and
+    PodTemplates. If it lacks one, it does the rest, keeps the anchors and Leases, and exits with 1. With rights
+    in only some namespaces, it cannot see an install elsewhere.
+
+    With -o json, the keys are cleaned, cleanupSkipped, anchors, leases, problems and dryRun.
+    """
     from shoal.kube.config.kubeconfig import load_config
     from shoal.names import check_name
     from shoal.report.text import printable

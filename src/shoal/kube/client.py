@@ -90,7 +90,15 @@ def _headers(accept: str, content_type: str | None) -> Mapping[str, str]:
 
 
 class Client(SubresourceVerbs):
-    """One event loop's connection to an API server. A resource is a `Resource` or a name as kubectl takes it."""
+    """One event loop's connection to an API server. A `resource` is a name as kubectl takes it.
+
+        async with shoal.Client(shoal.load_config(context="staging")) as client:
+            pods = await client.list("pods", "web", labels="app=shop")
+
+    Objects are dicts, but `create`, `replace` and `apply` also take a typed object and return its class. A failure
+    raises `KubeError`. A request may take `timeout` seconds. After a 429 the client waits as the server asks, up to
+    30 s and ten times. Only half of a controller's workers wait so at once, and the others get the error.
+    """
 
     def __init__(
         self,
@@ -249,7 +257,7 @@ class Client(SubresourceVerbs):
     async def list(
         self, resource: Resource | str, namespace: str | None = None, *, labels: str = "", fields: str = ""
     ) -> list[Json]:
-        """Every matching object; with no namespace, from all namespaces."""
+        """Every object that matches the selectors `labels` and `fields`. With no `namespace`, from all of them."""
 
         async def read(found: Resource) -> list[Json]:
             kind = {"apiVersion": found.api_version, "kind": found.kind}  # Built-in kinds' items lack these.
@@ -274,7 +282,7 @@ class Client(SubresourceVerbs):
     @overload
     async def replace(self, obj: _T, *, subresource: str = "") -> _T: ...
     async def replace(self, obj: Any, *, subresource: str = "") -> Any:
-        """Fails with `Conflict` if the object has changed since the version that `obj` carries."""
+        """Replaces an object. Raises `Conflict` if it has changed since the version that `obj` carries."""
         resource, namespace = await self._locate(body := _manifest(obj))
         return _like(obj, await self._one("update", resource, namespace, _name(body), subresource, body))
 
@@ -288,7 +296,7 @@ class Client(SubresourceVerbs):
         type: Literal["merge", "json", "strategic"] = "merge",
         subresource: str = "",
     ) -> Json:
-        """Patches an object, by default with a JSON merge patch, and returns it as stored."""
+        """Patches an object or its `subresource`, and returns it as stored. `type` is the patch's format."""
         return await self.using(
             resource,
             lambda found: self._one("patch", found, namespace, name, subresource, patch, _PATCH_TYPES[type]),
@@ -299,7 +307,7 @@ class Client(SubresourceVerbs):
     @overload
     async def apply(self, obj: _T, *, manager: str, force: bool = True, subresource: str = "") -> _T: ...
     async def apply(self, obj: Any, *, manager: str, force: bool = True, subresource: str = "") -> Any:
-        """Server-side apply."""
+        """Server-side apply as the field `manager`. With `force`, it takes over fields that others have set."""
         resource, namespace = await self._locate(body := _manifest(obj))
         query = "?" + urlencode({"fieldManager": manager, "force": str(force).lower()})
         stored = await self._one(
@@ -317,7 +325,7 @@ class Client(SubresourceVerbs):
         version: str | None = None,
         propagation: Literal["Background", "Foreground", "Orphan"] = "Background",
     ) -> Json:
-        """Deletes the object, but only if it still has the `uid` and `version` given."""
+        """Deletes an object, if it still has any `uid` and `version` given. `propagation` is for its dependents."""
         options = {
             "propagationPolicy": propagation,
             "preconditions": {"uid": uid, "resourceVersion": version},

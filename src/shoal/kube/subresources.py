@@ -28,7 +28,7 @@ _V4, _V5 = "v4.channel.k8s.io", "v5.channel.k8s.io"
 
 @dataclass(frozen=True)
 class Token:
-    """A service account's token."""
+    """A service account's `token`, and the time at which it `expires`."""
 
     token: str = field(repr=False)
     expires: datetime
@@ -36,7 +36,7 @@ class Token:
 
 @dataclass(frozen=True)
 class ExecResult:
-    """How a command in a container ended."""
+    """How a command in a container ended: its exit `code`, and its `stdout` and `stderr` as bytes."""
 
     code: int
     stdout: bytes = field(repr=False)
@@ -44,6 +44,7 @@ class ExecResult:
 
     @property
     def text(self) -> str:
+        """The standard output, decoded."""
         return self.stdout.decode(errors="replace")
 
 
@@ -86,11 +87,14 @@ class SubresourceVerbs(ABC):
     async def scale(
         self, resource: Resource | str, name: str, replicas: int, namespace: str | None = None
     ) -> None:
-        """Sets the replicas of anything that `kubectl scale` can."""
+        """Sets the replicas of anything that `kubectl scale` can. Declare it in `uses=`, as `"deployments/scale"`."""
         await self.patch(resource, name, {"spec": {"replicas": replicas}}, namespace, subresource="scale")
 
     async def evict(self, pod: str, namespace: str | None = None, *, uid: str | None = None) -> bool:
-        """Deletes a pod, if it has that `uid`. False if a disruption budget forbids it now; True if it is gone."""
+        """Evicts a pod, if it still has any `uid` given. Declare `"pods/eviction"` in `uses=`.
+
+        It returns False if a disruption budget forbids that now, and True if the pod is going or gone.
+        """
         eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}}
         options = {"deleteOptions": {"preconditions": {"uid": uid}}}
         # A budget's refusal is a 429 too, and waiting it out could take minutes.
@@ -117,7 +121,10 @@ class SubresourceVerbs(ABC):
         audiences: Sequence[str] = (),
         lifetime: Duration = "1h",
     ) -> Token:
-        """A new token of a service account. The server grants at least ten minutes, and may grant less than asked."""
+        """A new token of a service account, for those `audiences`. Declare `"serviceaccounts/token"` in `uses=`.
+
+        The `lifetime` must be at least ten minutes, and the server may grant less than you ask.
+        """
         names = [audiences] if isinstance(audiences, str) else list(audiences)
         spec = {"audiences": names, "expirationSeconds": math.ceil(seconds(lifetime))}
         request = {"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest", "spec": spec}
@@ -134,7 +141,10 @@ class SubresourceVerbs(ABC):
         since: Duration | None = None,
         previous: bool = False,
     ) -> str:
-        """A container's log so far: all of it, its last `tail` lines, or what is younger than `since`."""
+        """A container's log so far, up to 64 MiB. Declare `"pods/log"` in `uses=`.
+
+        `tail` keeps the last lines, and `since` those that are younger. `previous` reads the container's last run.
+        """
         log = bytearray()
         async for piece in self._log(pod, namespace, container, tail, since, previous=previous):
             log += piece
@@ -153,7 +163,10 @@ class SubresourceVerbs(ABC):
         tail: int | None = None,
         since: Duration | None = None,
     ) -> AsyncGenerator[str, None]:
-        """The lines of a container's log, without their line breaks, until the container ends."""
+        """Yields the lines of a container's log until the container ends. The options are those of `logs`.
+
+        A line comes without its line break, and may have up to 64 MiB.
+        """
         unfinished = bytearray()
         async for piece in self._log(pod, namespace, container, tail, since, follow=True):
             unfinished += piece
@@ -176,9 +189,11 @@ class SubresourceVerbs(ABC):
         stdin: bytes | str | None = None,
         check: bool = True,
     ) -> ExecResult:
-        """Runs a command in a container, with no shell. With `check`, an exit code but 0 raises `ExecFailed`.
+        """Runs `command`, a list of words, in a container with no shell. Declare `"pods/exec"` in `uses=`.
 
-        Cancelling the call does not stop the command.
+        An exit code other than 0 raises `ExecFailed`, unless `check` is false. The output may have up to 64 MiB.
+        The words go into the audit log, so pass secrets on `stdin`, which needs Kubernetes 1.30. Cancelling the call
+        does not stop the command.
         """
         from shoal.kube.pod_streams import run_command
 
@@ -200,7 +215,11 @@ class SubresourceVerbs(ABC):
     def port_forward(
         self, pod: str, port: int, namespace: str | None = None
     ) -> AbstractAsyncContextManager[tuple[str, int]]:
-        """A context that gives a host and port on loopback, which lead to the pod's `port` while it is open."""
+        """Use it with `async with` to get a host and port on loopback that lead to the pod's `port`.
+
+        Declare `"pods/portforward"` in `uses=`. Any process in your pod can use the address while it is open.
+        A connection cannot be closed in one direction only.
+        """
         from shoal.kube.pod_streams import forward_port
 
         action = f"forward to port {port} of pod {pod}"

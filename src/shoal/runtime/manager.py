@@ -56,10 +56,16 @@ _Start = Callable[[Coroutine[Any, Any, Any]], asyncio.Task[Any]]
 
 
 class Manager:
-    """Runs one replica of an operator in the running event loop, as `shoal run` does. Use one at a time.
+    """Runs one replica of `operator` in your own event loop, as `shoal run` does. Use one at a time.
 
-    Shoal kills the process if a thread outlasts the replica's Lease, and `run` raises when the replica needs a
-    fresh start. So run the program under something that starts it again.
+        settings = shoal.Settings(identity=os.environ["POD_NAME"], listen=("0.0.0.0", 8080))
+        code = await shoal.Manager(operator, shoal.load_config(), settings).run_until_signal()
+
+    A manager has no supervisor. Shoal kills the process if work outlasts the replica's Lease, so something must
+    start the program again. It must not be a container's first process, which that signal cannot kill.
+
+    Your logging, signal handlers and default executor stay yours. Shoal borrows SIGURG, to interrupt a reconcile
+    that blocks the loop, only if the signal has no handler and the loop is on the main thread.
     """
 
     def __init__(
@@ -194,7 +200,11 @@ class Manager:
             raise
 
     async def run(self) -> bool:
-        """Runs until `stop`. False if work outlasted the grace period: the process must then end at once."""
+        """Runs until `stop` is called or the task is cancelled, and then hands the buckets over.
+
+        A second cancellation does not wait for the handover. It raises `Restart` when the replica needs a fresh
+        start. It returns False if work outlasted the grace period: then end the process with `os._exit`.
+        """
         try:
             return await run_as_guest(self._run(), self.stop, self.gate, self.controllers)
         finally:

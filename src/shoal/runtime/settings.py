@@ -19,12 +19,17 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     context: str | None = None
     namespace: str | None = None
     watch_namespaces: tuple[str, ...] = ()
+    """Watch only these namespaces. By default, those that the operator names, or else all."""
     membership: Membership | None = None
     filter: FilterChoice | None = None
     lease_seconds: int = 15
+    """How long a silent replica keeps its buckets."""
     grace_seconds: float = 25.0
+    """How long running work may go on after a stop."""
     concurrency: int | None = None
+    """Reconciles at once, for each controller that declares no limit. The default is 16."""
     listen: tuple[str, int] | None = None
+    """The host and port that serve `/metrics`, `/healthz` and `/readyz`. By default nothing does."""
     webhook_listen: tuple[str, int] = ("127.0.0.1", 0)
     webhook_url: str | None = None
     certificate_seconds: float = 90 * 86400.0

@@ -20,12 +20,17 @@ class Buckets:
     owned: frozenset[int] = frozenset()
     """Those in which reconciles may start. A bucket leaves this set when its handover begins."""
     gained: frozenset[int] = frozenset()
+    """Those that have been added since the last notice."""
     lost: frozenset[int] = frozenset()
+    """Those that have left since the last notice. Their last reconciles may still be running."""
     resets: int = 0
     """How often this replica has lost its Lease, as it does when etcd is restored. Relist your own watches then."""
     by: Key = "name"
     """The operator's key, which decides an object's bucket."""
 
     def owns(self, key: str) -> bool:
-        """Whether the object `namespace/name`, or the cluster-scoped `name`, is in an owned bucket."""
+        """Whether `namespace/name`, or a cluster-scoped `name`, is in an owned bucket.
+
+        The key need not name a real object, so background tasks can use it to share out their own work.
+        """
         return bucket_by(self.by, cache_key(key)) in self.owned

@@ -14,7 +14,11 @@ T = TypeVar("T")
 
 
 def eventually(condition: Callable[[], T], timeout: float = 30, *, interval: float | None = None) -> T:
-    """The first truthy value of `condition()`."""
+    """Calls `condition()` until it returns something true, and returns that. It fails after `timeout` seconds.
+
+    An `AssertionError` means "not yet", and any other exception fails at once. `interval` fixes the seconds between
+    calls.
+    """
     __tracebackhide__ = True
     last: object
     began = time.monotonic()

@@ -44,8 +44,8 @@ def load_config(
 ) -> Config:
     """Loads a cluster's address and credentials, for a `Client` or a `Manager`.
 
-    They come from the given file, else $KUBECONFIG, else ~/.kube/config, else the pod's service account.
-    With `anonymous`, only the cluster's address and authority: no user is looked at.
+    They come from the file `kubeconfig`, else `$KUBECONFIG`, else `~/.kube/config`, else the pod's service account.
+    `context` and `namespace` override the file's. With `anonymous`, no user's credentials are loaded.
     """
     wanted, found = _files(kubeconfig)
     merged = merge(found)

@@ -20,11 +20,15 @@ class AdmissionRequest:
     old: Any = None
     """The stored object, in an update or deletion. None if it no longer fits the handler's class."""
     raw_old: Json | None = None
-    """The stored object as a dict, whether or not it fits. None only in a create."""
+    """The stored object as a dict, whether or not it fits. None only in a create, so base rules about changes on it."""
     user: str = ""
+    """The name of whoever sent the write."""
     groups: tuple[str, ...] = ()
+    """That user's groups."""
     dry_run: bool = False
+    """Whether the write is a dry run, which will not be stored."""
     warnings: list[str] = field(default_factory=list)
+    """What `warn` has been given so far."""
     client: Any = field(default=None, repr=False)
     """A `shoal.Client` that only reads. For a plain `def` handler its methods need no `await`."""
 

@@ -29,7 +29,10 @@ _SUBRESOURCE_VERBS = {
 
 
 def generation_changed(old: Any, new: Any) -> bool:
-    """A predicate that passes changes to the spec, and not those to status, labels or annotations."""
+    """A predicate for `when=` that passes changes to the spec, and not those to status, labels or annotations.
+
+    For a kind that has no generation, such as ConfigMap, it passes every change.
+    """
     before, after = (
         obj["metadata"].get("generation") if isinstance(obj, dict) else obj.metadata.generation
         for obj in (old, new)
@@ -39,26 +42,29 @@ def generation_changed(old: Any, new: Any) -> bool:
 
 @dataclass(frozen=True)
 class Owns:
-    """An item of `owns=` with options. An update of a child counts only if `when(old, new)` is true."""
+    """An item of `owns=` with options, such as `shoal.Owns("deployments", when=shoal.generation_changed)`."""
 
     kind: Kind
     _: KW_ONLY
     when: Predicate | None = None
+    """Takes a child before and after an update, and says whether the update should reconcile its owner."""
     optional: bool = False
-    """The kind may not be installed. It is watched whenever it is; `ctx.installed` tells."""
+    """The kind may not be installed. Shoal looks for it every 10 s, and reconciles all when it comes or goes."""
 
 
 @dataclass(frozen=True)
 class Watch:
-    """Another kind that every replica caches in full, and which primaries a change to it concerns.
+    """An item of `watches=`: another kind that every replica caches in full.
 
-    With none of `by`, `map` and `matching` it triggers nothing, and only makes reads free.
+    `by`, `map` or `matching` says which primaries, the objects that you reconcile, a change to it concerns. With
+    none of them it triggers nothing, and only lets `ctx` read from the cache. `by` and `map` return a name in the
+    same namespace, `namespace/name`, several of those, or None. No function here may block.
     """
 
     kind: Kind
     _: KW_ONLY
     by: Callable[[Any], Names] | None = None
-    """Takes a primary, and names the watched objects that it refers to."""
+    """Takes a primary, and names the watched objects that it refers to. It is indexed, so prefer it."""
     map: Callable[[Any], Names] | None = None
     """Takes a watched object, and names the primaries that it concerns."""
     matching: Callable[[Any, Any], bool] | None = None
@@ -66,25 +72,34 @@ class Watch:
     when: Predicate | None = None
     """Takes a watched object before and after an update, and says whether the update matters."""
     labels: str | Mapping[str, str] | None = None
-    """A label selector. Only objects that match it, and the field selector `fields`, are cached."""
+    """A label selector. Only matching objects are cached, and your own writes show once the watch brings them."""
     fields: str = ""
+    """A field selector, which works like `labels`."""
     indexes: Mapping[str, Callable[[Any], Names]] = field(default_factory=dict)
     """By name, functions that give the values under which `ctx.lookup` finds a watched object."""
     transform: Callable[[Json], Json] | None = None
-    """Takes each object as a dict, and returns what is cached. Of its metadata, only annotations can change."""
+    """Takes each object as a dict, and returns what is cached. Use it to drop large fields.
+
+    Of the metadata, only annotations can change. If it raises, the object is cached whole. `ctx.put` refuses to
+    replace an object of a transformed kind.
+    """
     on_change: Callable[[Any, Any], object] | None = None
-    """Takes a watched object before and after someone else's change, with None where it did not exist."""
+    """Takes a watched object before and after someone else's change, with None where it did not exist.
+
+    It is not called for the first list, while the replica has no buckets, or if `when` is false. Your own write
+    through `ctx` calls it only if that adds an object to a watch with selectors.
+    """
     optional: bool = False
-    """The kind may not be installed. It is watched whenever it is; `ctx.installed` tells."""
+    """The kind may not be installed. Shoal looks for it every 10 s, and reconciles all when it comes or goes."""
 
 
 @dataclass(frozen=True)
 class Uses:
-    """A kind that a reconciler reads or writes without watching it. It goes into the generated role."""
+    """An item of `uses=`: a kind that your code reads or writes without watching it, for the generated role."""
 
     kind: Kind
     verbs: tuple[str, ...] = _READS
-    """For a subresource such as "pods/exec", the default is what `ctx` needs to use it."""
+    """By default `get` and `list`. For a subresource such as `"pods/exec"`, what `ctx` needs to use it."""
 
     def __post_init__(self) -> None:
         if self.verbs is _READS and isinstance(self.kind, str):

@@ -25,7 +25,18 @@ STRUCT_KEY = "shoal_struct"
 
 
 class Struct(msgspec.Struct, rename="camel"):
-    """The base of specs and statuses: `snake_case` in Python, `camelCase` on the server."""
+    """The base of specs and statuses: a msgspec struct that is `snake_case` in Python and `camelCase` on the server.
+
+    `shoal manifests` turns the fields into the CRD's schema:
+
+    - A field with no default is required. A default is kept, unless it is None, empty or different each time.
+    - A class's docstring, or a string below a field, is its description in `kubectl explain`.
+    - `Annotated[int, msgspec.Meta(ge=1)]` gives bounds, lengths and RE2 patterns. `Meta(extra_json_schema=...)` is
+      merged in, as for `x-kubernetes-validations`.
+    - `Enum` and `Literal` become enums, `int | str` is int-or-string, and `Any` keeps unknown fields.
+    - `list`, `set`, `dict`, `bytes`, `datetime`, `time` and `Decimal` work too. A `timedelta` is written `PT1H30M`.
+    - Recursive classes, other unions and fixed tuples are errors. A dict's keys must be strings.
+    """
 
     @classmethod
     def __get_pydantic_core_schema__(cls, source: object, handler: object) -> Any:
@@ -47,7 +58,10 @@ class Struct(msgspec.Struct, rename="camel"):
 
 
 class ObjectMeta(Struct, kw_only=True, omit_defaults=True):
-    """The `metadata` of a typed object. It has no `managedFields`."""
+    """The `metadata` of a typed object. It has no `managedFields`.
+
+    Each of the `owner_references` has `api_version`, `kind`, `name`, `uid` and `controller`.
+    """
 
     name: str = ""
     namespace: str = ""
@@ -63,7 +77,10 @@ class ObjectMeta(Struct, kw_only=True, omit_defaults=True):
 
 
 class Condition(Struct, omit_defaults=False):
-    """One aspect of an object's state. Shoal fills in the last two fields."""
+    """An item of `status.conditions`, such as `Condition("Ready", "True", "Written")`.
+
+    A `status` given as a bool becomes `"True"` or `"False"`. Shoal fills in the last two fields.
+    """
 
     type: str
     status: Literal["True", "False", "Unknown"]
@@ -80,7 +97,10 @@ class Condition(Struct, omit_defaults=False):
 
 @dataclass(frozen=True)
 class Column:
-    """A column of `kubectl get`. Its type comes from the field at `path`, such as ".spec.title"."""
+    """A column of `kubectl get` that shows the field at `path`, such as `".spec.title"`.
+
+    With `wide`, only `kubectl get -o wide` shows it.
+    """
 
     name: str
     path: str
@@ -131,11 +151,18 @@ def resource(
     scalable: bool = False,
     storage: bool = False,
 ) -> Callable[[_Class], _Class]:
-    """Ties a class to a kind, such as `@shoal.resource("example.com/v1")`. The kind is the class's name.
+    """Ties an `Object` or a pydantic class to a kind, as in `@shoal.resource("example.com/v1")`.
 
-    Pass `define=False` for a view of someone else's kind, so that `shoal manifests` prints no CRD for it.
-    With `scalable`, `kubectl scale` sets `spec.replicas` and reads `status.replicas`.
-    Of several versions of a kind, the one with `storage` is the one that the server stores.
+    - `kind` is by default the class's name, and `plural` is guessed from it.
+    - `namespaced=False` makes the kind cluster-scoped.
+    - `short_names` and `columns` are for `kubectl get`.
+    - `define=False` marks someone else's kind, so that `shoal manifests` prints no CRD for it.
+    - With `scalable`, `kubectl scale` sets `spec.replicas` and reads `status.replicas`.
+    - `storage` marks the version that the server stores. By default that is the first one reconciled.
+
+    A class with a `status` field gets the status subresource. A pydantic class needs `metadata: shoal.ObjectMeta`,
+    and aliases for `camelCase`. Its constraints, defaults and descriptions go into the CRD, as do the
+    `x-kubernetes-*` keys of `json_schema_extra`. Its validators run at each decoding, so keep them free of I/O.
     """
     if not isinstance(api_version, str):
         raise InputError('shoal.resource needs an API version: write @shoal.resource("example.com/v1")')

@@ -8,9 +8,10 @@ from shoal.errors import InputError
 
 
 def in_namespaces(*patterns: str) -> Callable[[Any], bool]:
-    """A predicate for `only=`. Patterns are globs, such as "team-*"; one that starts with "!" leaves out.
+    """A predicate for `only=` that chooses namespaces by globs, as in `in_namespaces("team-*", "!team-secret")`.
 
-    The last pattern that matches decides. If the first leaves out, every other namespace is chosen.
+    A pattern that starts with `!` excludes, and the last pattern that matches decides. If the first one excludes,
+    every other namespace is chosen. Unlike `Operator(namespaces=...)`, it needs a cluster-wide role.
     """
     if not patterns or not all(isinstance(each, str) and each.removeprefix("!") for each in patterns):
         raise InputError('in_namespaces takes one or more patterns, such as "team-*" and "!team-secret"')

@@ -77,7 +77,14 @@ class Operator:
         @operator.reconcile("sites.example.com", owns=["configmaps"])
         async def site(site: dict, ctx: shoal.Context) -> None: ...
 
-    The name is a DNS label, and is stored in labels, Leases and field managers.
+    - `name` is a DNS label. It is stored in labels, Leases and field managers.
+    - `namespaces` limits what is watched, so that the operator needs no cluster-wide role.
+    - `membership` and `filter` are the defaults for the flags of `shoal run` with those names.
+    - `by="namespace"` keeps all objects of a namespace on one replica. No flag overrides it, because your code
+      may depend on it.
+
+    Wherever a method takes a kind, give a name as kubectl takes it to get dicts, or a class to get instances of it.
+    A duration is a number of seconds, a `timedelta`, or text such as `"250ms"` or `"1h30m"`.
     """
 
     def __init__(
@@ -89,11 +96,6 @@ class Operator:
         filter: FilterChoice | None = None,
         by: Key = "name",
     ) -> None:
-        """`namespaces` limits what is watched. The flags of `shoal run` override it, `membership` and `filter`.
-
-        With `by="namespace"`, one replica has all objects of a namespace. No flag overrides that: the code may
-        depend on it.
-        """
         self.name = check_name("the operator name", name)
         self.namespaces = tuple(map(exact_namespace, several(namespaces)))
         self.membership = one_of("membership", membership, Membership)
@@ -119,13 +121,26 @@ class Operator:
         timeout: Duration | None = None,
         on_delete: Callable[[str], object] | None = None,
     ) -> Callable[[_Function], _Function]:
-        """Registers `function(obj, ctx)`, called after each change to an object of `kind` or to a child of it.
+        """Registers `function(obj, ctx)`, which is called whenever an object of `kind` may need work.
 
-        The controller's `name`, by default the function's, is stored on objects as their field manager and
-        finalizer. Give it explicitly if you rename the function.
+        The function returns None or a `Requeue`. If it raises, it is retried after 0.1 s, doubling to 5 minutes.
+        In each replica, a controller's failing retries share a budget of 100 at once and then ten a second.
 
-        Objects for which `only(obj)` is false are left alone. With `remember`, `ctx.last_spec` says what changed.
-        `on_delete(key)` is called when an object has gone or left the selectors, to drop what you keep for it.
+        - `name` names the controller, and is by default the function's. It is stored on objects in the field manager
+          and the finalizer, so set it before you rename the function.
+        - `owns` lists the kinds of the children. A change to a child reconciles its owner.
+        - `watches` lists other kinds to cache and follow, each as a `Watch`.
+        - `uses` lists what the function reads or writes without watching it, for the generated role.
+        - `labels` and `fields` are selectors, as for kubectl. Objects that do not match are left untouched.
+        - `only(obj)` chooses objects by anything else. If it is false or raises, the object gets no call, label or
+          finalizer. The server cannot apply it, so every replica receives every object of the kind.
+        - `when(old, new)` says whether an update matters. Creations, deletions and changes to finalizers always do.
+        - `deleting` also reconciles objects that are being deleted.
+        - `remember` records each spec that was reconciled, for `ctx.last_spec`.
+        - `concurrency` limits the reconciles at once in each replica. The default is `--concurrency`.
+        - `timeout` cancels and retries a reconcile after that long. By default there is no limit.
+        - `on_delete(key)` is called when an object has gone or left the selectors, but not in a handover. Use it to
+          drop what you keep in memory for the object. It must not block.
         """
         return self._controller(
             "reconcile",
@@ -151,10 +166,16 @@ class Operator:
         timeout: Duration | None = None,
         **scope: Unpack[_Scope],
     ) -> Callable[[_Function], _Function]:
-        """Registers `function(obj, ctx)`, called for each object of `kind` when it appears, and then `every` so long.
+        """Registers `function(obj, ctx)`, which is called when an object of `kind` appears, and then periodically.
 
-        Changes do not call it. Objects' turns are spread over the period, and keep their times in a handover.
-        With `idle`, it is not called until the spec has been unchanged for that long.
+        - `every` is the period. Each object has its own moment in it, which a handover does not change. A turn is
+          skipped while the last one still runs. If the period is over 10 minutes, the timer also runs within
+          10 minutes of a start or a handover, since a turn may have been missed.
+        - With `idle`, the timer waits until the spec has been unchanged for that long. A handover restarts the wait.
+        - `name`, `concurrency`, `timeout`, `labels`, `fields`, `only`, `owns`, `watches` and `uses` are as for
+          `reconcile`, except that no change calls the timer.
+
+        An error is retried as a reconciler's is, and a `Requeue` adds a run. The next turn comes either way.
         """
         if not _SHORTEST_PERIOD <= (period := seconds(every)) < math.inf:
             raise InputError(f"every must be at least {_SHORTEST_PERIOD:g}s, and finite, not {period:g}s")
@@ -170,17 +191,26 @@ class Operator:
         when: Predicate = generation_changed,
         **scope: Unpack[_Scope],
     ) -> Callable[[_Function], _Function]:
-        """Registers `function(obj, ctx)`, which runs for as long as an object of `kind` exists, in one replica.
+        """Registers `function(obj, ctx)`, which runs in one replica for as long as an object of `kind` exists.
 
-        It is cancelled before a handover, and started again by the next owner. It is also started again if it
-        raises, or if the object changes so that `when(old, new)` is true. A plain def waits with `ctx.sleep`.
+        - It is cancelled before a handover, and when the object is being deleted or is no longer chosen. A plain
+          `def` must wait with `ctx.sleep`, which then raises `asyncio.CancelledError`.
+        - It is restarted with the new object when `when(old, new)` is true, by default when the spec changes.
+        - If it raises, it is restarted with a back-off. If it returns or raises `PermanentError`, it stays ended
+          until such a change or a handover.
+
+        `name`, `labels`, `fields`, `only`, `owns`, `watches` and `uses` are as for `reconcile`. One run counts as
+        one reconcile, so `ctx.prune` keeps all that the run has applied. Any number of daemons may run at once.
         """
         return self._controller("daemon", kind, name, None, None, scope, when=when, daemon=True)
 
     def finalize(self, kind: Kind, *, name: str | None = None) -> Callable[[_Function], _Function]:
-        """Registers `function(obj, ctx)`, which must succeed before an object of `kind` is really deleted.
+        """Registers `function(obj, ctx)`, which must return None before an object of `kind` is really deleted.
 
-        It joins the reconciler of that kind declared before it; with several, `name` says which.
+        Shoal adds the finalizer `<operator>.shoal.dev/<controller>` before any reconciler, timer or daemon sees the
+        object. The function is called even if the object has since left the controller's selectors.
+
+        It joins the reconciler of that kind that was declared before it. If there are several, `name` says which.
         """
         refuse_bare("finalize", kind)
 
@@ -205,20 +235,45 @@ class Operator:
         return register
 
     def validate(self, kind: Kind, **options: Unpack[_HandlerOptions]) -> Callable[[_Function], _Function]:
-        """Registers `function(obj, request)`, which refuses a write to `kind` by raising `shoal.Deny`.
+        """Registers `function(obj, request)`, which refuses a write to `kind` by raising `Deny`.
 
-        `on_failure` says what becomes of a write when the function fails or no replica answers.
+        `kind` may name a subresource, as in `"deployments/scale"`, whose objects arrive as dicts.
+
+        - `operations` is by default `("CREATE", "UPDATE")`. With `"DELETE"`, the function gets the stored object.
+          One that does not fit its class is deleted unchecked, with a warning.
+        - `labels` is a label selector. It is refused for `scale`, `eviction`, `binding` and `token`, which have none.
+        - `match` is a CEL expression on `object`, `oldObject` and `request`. The API server calls the handler only
+          where it holds.
+        - `on_failure` is `"deny"`, the default, or `"allow"`. It decides a write when the function fails, no replica
+          answers, or the object does not fit its class.
+        - `timeout` is from 1 s to 30 s, and 10 s by default.
+        - `uses` lists what the function reads, for the generated role.
+        - `name` is shown in refusals, and is by default the function's.
+
+        A plain `def` runs on one of the handler's 16 threads. `/healthz` fails while timed-out calls hold them all.
         """
         return self._handler(kind, False, options)
 
     def mutate(self, kind: Kind, **options: Unpack[_HandlerOptions]) -> Callable[[_Function], _Function]:
-        """Registers `function(obj, request)`, which may change an object of `kind` before it is stored."""
+        """Registers `function(obj, request)`, which may change an object of `kind` before it is stored.
+
+        The function changes `obj` in place, returns a whole new object, or raises `Deny`. The options are those of
+        `validate`, without `"DELETE"`. With a class as the kind, only what you changed is written:
+
+        - Assigning a field its own default changes nothing. Declare it `X | None = None` to tell absent from set.
+        - Fields that the class does not know are kept, except inside a struct that you construct or copy.
+        - What a pydantic validator changes is not written. It must not reorder a list that the mutator changes.
+        """
         return self._handler(kind, True, options)
 
     def convert(self, source: type, target: type) -> Callable[[_Function], _Function]:
-        """Registers `function(obj)`, which returns an object of one version of a kind as another version.
+        """Registers `function(obj)`, which takes an instance of `source` and returns the same object as `target`.
 
-        Each conversion needs its reverse. Shoal keeps the metadata, and whatever `target` cannot hold.
+        The two classes are versions of one kind. The function is a plain `def` that depends on its argument alone.
+        Each conversion needs its reverse, and conversions chain: v1 to v2 and v2 to v3 also give v1 to v3.
+
+        Shoal keeps the metadata as it is, and stores what `target` cannot hold in an annotation. The status is yours
+        to convert. A conversion fails if that annotation does not fit in Kubernetes' limit of 256 KiB.
         """
         check_pair(source, target)
         versions = [definition_of(cls).api_version for cls in (source, target)]
@@ -241,12 +296,16 @@ class Operator:
         return register
 
     def on_startup(self, function: _Function) -> _Function:
-        """Registers `function()`, run once in each replica before it takes any work."""
+        """Registers `function()`, async or plain, which runs in each replica before it takes any work.
+
+        If it raises, the replica exits. The webhook starts after it, so it must not write a kind that this operator
+        has admission handlers for, nor read a kind that it converts.
+        """
         self._declared.startup_hooks.append(function)
         return function
 
     def on_shutdown(self, function: _Function) -> _Function:
-        """Registers `function()`, run after a replica's last reconcile. Later ones run first."""
+        """Registers `function()`, async or plain, which runs after a replica's last reconcile. Later ones run first."""
         self._declared.shutdown_hooks.append(function)
         return function
 
@@ -265,28 +324,40 @@ class Operator:
         return function
 
     def readiness_check(self, function: _Function) -> _Function:
-        """Registers `function()`, which returns why the replica is not ready, or None. `/readyz` shows it."""
+        """Registers `function()`, which returns None, or why the replica is not ready as text or a `ShoalError`.
+
+        `/readyz` fails with that reason, but the replica keeps its buckets and goes on reconciling. The function
+        runs on the event loop, and must not block. If it raises, the check counts as failed.
+        """
         self._declared.readiness_checks.append(plain_def("a readiness check", function))
         return function
 
     def on_buckets_changed(self, function: _Function) -> _Function:
-        """Registers `function(buckets)`, given a `shoal.Buckets` whenever the replica gains or loses some."""
+        """Registers `function(buckets)`, which gets a `Buckets` whenever the replica gains or loses some.
+
+        It runs on the event loop, and must not block. The notice is not a lock: two replicas' background tasks may
+        overlap in a handover, so their writes should name the version that they replace.
+        """
         self._declared.bucket_hooks.append(plain_def("on_buckets_changed", function, "a shoal.Buckets"))
         return function
 
     def enqueue(self, controller: str, key: str | None = None) -> None:
-        """Has `controller` reconcile an object, or with no key all of them, for a cause that no watch shows.
+        """Has the controller of that name reconcile the object `key`, or with no key all that this replica has.
 
-        A key is `namespace/name`, or `name` for a cluster-scoped kind. An object that this replica does not
-        have is ignored. It is safe on any thread.
+        Use it for an event that every replica hears, since an object that another replica has is ignored. A key is
+        `namespace/name`, or `name` for a cluster-scoped kind. It is safe on any thread.
         """
         if running := self._running(controller):
             running.enqueue(key)
 
     async def trigger(self, controller: str, key: str) -> bool:
-        """Has `controller` reconcile an object, whichever replica has it. False if there is no such object.
+        """Has the controller of that name reconcile the object `key`, whichever replica has it.
 
-        Use it for an event that only this replica hears. For another's object it costs one write.
+        Use it for an event that only this replica hears. It returns False if there is no such object, and raises
+        `RetryError` while the replica is starting or stopping. It may be awaited on any thread's loop.
+
+        For another replica's object it writes the annotation `triggered.shoal.dev/<operator>.<controller>`. Under
+        `--filter client` or `only=`, declare `patch` on the kind with `uses=`.
         """
         if not (running := self._running(controller)):
             raise RetryError(f"cannot trigger {key}: this replica is not running its controllers")

@@ -16,7 +16,7 @@ from shoal.units import Duration, seconds
 class Requeue:
     """Returned by a reconciler to run again `after` that long, even if nothing changes.
 
-    The delay is seconds, a `timedelta`, or text such as "5m". With none, it backs off as after an error.
+    The delay is seconds, a `timedelta`, or text such as `"5m"`. With none, it backs off as after an error.
     """
 
     after: Duration = 0
@@ -32,7 +32,10 @@ class PermanentError(ShoalError):
 
 
 class RetryError(ShoalError):
-    """An expected, passing failure: logged without a traceback, and retried `after` that long if given."""
+    """Raised by a reconciler for an expected, passing failure, which is logged without a traceback.
+
+    The object is retried `after` that long. With no delay, it backs off as after any other error.
+    """
 
     def __init__(self, message: str, *, after: Duration | None = None) -> None:
         super().__init__(message)

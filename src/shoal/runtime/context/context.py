@@ -55,10 +55,15 @@ def _of_client(verb: Callable[Concatenate[Client, _P], _T]) -> Callable[Concaten
 
 
 class Context:
-    """A reconciler's second argument: reads, and writes on behalf of the object being reconciled.
+    """A reconciler's second argument, which reads and writes on behalf of the object being reconciled.
 
-    Namespaces default to that object's. Reads of owned and watched kinds come from the cache. Every write is
-    refused once the reconcile has ended or the replica has lost the object, so do not keep a context.
+    Namespaces default to that object's. Reads of owned and watched kinds come from the cache, and other reads are
+    requests. Every write is refused once the reconcile has ended or the replica has lost the object, so do not
+    keep a context.
+
+    A manifest, patch or status may be a dict, a `Struct`, a pydantic model, or a model of the `kubernetes` or
+    `kubernetes_asyncio` client. Those clients cannot tell None from unset, so their None never removes a field.
+    In a pydantic model, only a None that you set does, and a `SecretStr` is written with its real value.
     """
 
     __slots__ = ("_primary",)
@@ -73,7 +78,7 @@ class Context:
 
     @property
     def epoch(self) -> int:
-        """A fencing token: it grows each time that this object changes hands."""
+        """A fencing token that grows each time the object changes hands. An outside system can refuse lower ones."""
         return self._primary.epoch
 
     @property
@@ -83,7 +88,12 @@ class Context:
 
     @property
     def last_spec(self) -> Any:
-        """With `remember=True`, the spec that this controller last reconciled without failing; at first None."""
+        """With `remember=True`, the spec that this controller last reconciled without failing, or at first None.
+
+        It is stored as JSON in the annotation `reconciled.shoal.dev/<operator>.<controller>`, which costs one write
+        for each change. A replica that dies before that write sees the same change again. A spec over 100 KiB is a
+        permanent error.
+        """
         if not self._primary.wiring.declaration.remember:
             raise PermanentError("ctx.last_spec needs @operator.reconcile(..., remember=True)")
         return last_spec(self._primary)
@@ -114,21 +124,29 @@ class Context:
         self._primary.guard()
 
     async def sleep(self, duration: Duration) -> None:
-        """Waits. In a plain def, it is the one wait that ends when the call is stopped."""
+        """Waits for `duration`. In a plain `def`, it is the one wait that ends as soon as the call is stopped."""
         await asyncio.sleep(seconds(duration))
 
     async def apply(self, obj: _T, *, owned: bool = True, adopt: bool = False) -> _T:
-        """Server-side apply, returning the server's object. Nothing is sent if nothing would change.
+        """Makes `obj` a child of this object by server-side apply, and returns the server's copy in the same class.
 
-        The namespace is filled in and, unless `owned` is false, the owner reference and bucket label. A child
-        outside this object's namespace is tracked instead, and its kind must be in `owns`.
-        Only with `adopt` is someone else's object taken over or, if not `owned`, are their values overwritten.
+        It fills in the namespace, the owner reference and the bucket label. It sends nothing if nothing would change.
+        A child in another namespace is tracked by an annotation, and its kind must be in `owns=`. Timers and daemons
+        cannot make those. In a namespace that is being deleted, a child that cannot be created is skipped.
+
+        - With `owned=False` the object gets no owner, and your fields are added to whatever is there.
+        - `adopt=True` takes over an existing object that nothing controls. With `owned=False`, it overwrites values
+          that someone else has set. Without it, either is a `PermanentError`.
         """
         raw = await children.apply(self._primary, to_json(obj), owned, adopt)
         return self._decode_like(obj, raw)
 
     async def prune(self) -> None:
-        """Deletes the children of the `owns` kinds that were applied earlier, but not yet in this reconcile."""
+        """Deletes the children that this controller applied earlier, but has not applied in this reconcile.
+
+        Call it after the last `apply`. It covers the kinds in `owns=`. An `apply` that the server refused still
+        counts, so catching that error does not get the existing child deleted.
+        """
         await children.prune(self._primary)
         await cleanup.drop_idle_finalizer(self._primary)
 
@@ -143,7 +161,8 @@ class Context:
     async def set_status(self, fields: object = None, *conditions: Condition) -> None:
         """Merges `fields`, a dict or a typed status, and sets `conditions`, in one write or none.
 
-        None removes a field. Lists are replaced whole.
+        None removes a field, and a list is replaced whole. If the CRD lacks a field, the rest is written and an
+        error names it. For a kind with no status subresource, Shoal keeps `observedGeneration` current.
         """
         primary = self._primary
         given = {} if fields is None else without_nulls_in_lists(to_json(fields, keep_nulls=True))
@@ -175,7 +194,7 @@ class Context:
     async def set_condition(
         self, type: str, status: bool | None, reason: str = "", message: str = ""
     ) -> None:
-        """Sets one condition in the status. None stands for Unknown."""
+        """Sets one condition. A `status` of None stands for Unknown. The time and generation are filled in."""
         text: Literal["True", "False", "Unknown"] = (
             "Unknown" if status is None else "True" if status else "False"
         )
@@ -184,7 +203,7 @@ class Context:
     async def patch(self, patch: object) -> None:
         """Merges `patch` into the object itself: its labels, annotations or spec.
 
-        After a change to the spec, the new generation is reconciled once more.
+        Nothing is sent if nothing would change. After a change to the spec, the object is reconciled once more.
         """
         primary, given = self._primary, without_nulls_in_lists(to_json(patch, keep_nulls=True))
         await primary.patch(
@@ -193,12 +212,19 @@ class Context:
         primary.again |= _generation(primary.entry.raw) != _generation(primary.seen.raw)
 
     async def event(self, reason: str, message: str, *, warning: bool = False) -> None:
-        """Records an Event on the object. Repeats are counted, not multiplied; a failure is only logged."""
+        """Records an Event on the object, of type Warning if `warning` is true. A failure is only logged.
+
+        A repeated Event is counted, and written at most every 30 s. Past ten messages for one reason in ten minutes,
+        the rest share one Event. A message is cut at 1,024 characters.
+        """
         self._primary.guard()
         self._primary.record_event(str(reason), str(message), warning)
 
     async def installed(self, kind: Kind) -> bool:
-        """Whether the server has a kind. For an optional one it is free, and a change reconciles again."""
+        """Whether the server has `kind`. It costs no request for an optional kind, named as you declared it.
+
+        While an optional kind is absent, reads find nothing, and `apply` and `put` fail and are retried.
+        """
         wiring = self._primary.wiring
         if any(each.kind == kind for each in wiring.declaration.related):
             return not self._is_absent(kind)
@@ -214,7 +240,7 @@ class Context:
     @overload
     async def get(self, kind: str, name: str, namespace: str | None = None) -> Json | None: ...
     async def get(self, kind: Kind, name: str, namespace: str | None = None) -> Any:
-        """An object, by default from this one's namespace, or None. It is free for owned and watched kinds."""
+        """The object of that kind and name, or None. It costs no request for watched kinds and your own children."""
         raw = await self._using(
             kind, lambda it: reads.get(self._primary, it, self._namespace(it, namespace, name), name)
         )
@@ -231,7 +257,10 @@ class Context:
     async def list(
         self, kind: Kind, namespace: str | None = None, *, labels: Labels = None, fields: str = ""
     ) -> _List[Any]:
-        """The objects in this one's namespace, in another, or with "" in all. It is free for watched kinds."""
+        """The objects that match `labels` and `fields`: in this object's namespace, in another, or with `""` in all.
+
+        It costs no request for a watched kind, unless you give `fields` that the watch does not have.
+        """
         found = await self._using(
             kind, lambda it: reads.find(self._primary, it, self._namespace(it, namespace), labels, fields)
         )
@@ -242,7 +271,7 @@ class Context:
     @overload
     async def lookup(self, kind: str, index: str, value: str) -> _List[Json]: ...
     async def lookup(self, kind: Kind, index: str, value: str) -> _List[Any]:
-        """The objects of a watched kind that its `index` files under `value`."""
+        """The objects of a watched kind that the `index` of that name, from `Watch(indexes=...)`, has under `value`."""
 
         async def look(resource: Resource) -> _List[bytes]:
             return reads.lookup(self._primary, resource, index, value)
@@ -254,7 +283,7 @@ class Context:
     @overload
     async def children(self, kind: str) -> _List[Json]: ...
     async def children(self, kind: Kind) -> _List[Any]:
-        """This object's children of an owned kind."""
+        """This object's children of a kind in `owns=`."""
         found = await self._using(kind, lambda it: reads.children(self._primary, it))
         return [self._decode(kind, raw) for raw in found or ()]
 
@@ -267,7 +296,7 @@ class Context:
         return bool(deleted)
 
     async def evict(self, pod: str, namespace: str | None = None, *, uid: str | None = None) -> bool:
-        """Deletes a pod, if it has that `uid`. False if a disruption budget forbids it now; True if it is gone."""
+        """Evicts a pod, as `Client.evict` does. For a cluster-scoped object such as a Node, give the `namespace`."""
         return await self.client.evict(pod, self._namespace(PODS, namespace, pod), uid=uid)
 
     def _decode(self, kind: Kind, raw: bytes) -> Any:
@@ -281,11 +310,17 @@ class Context:
         return result
 
     scale = _of_client(Client.scale)
+    """`await ctx.scale(resource, name, replicas)` sets a workload's replicas, as `Client.scale` does."""
     token = _of_client(Client.token)
+    """`await ctx.token(account)` requests a service account's token, as `Client.token` does."""
     logs = _of_client(Client.logs)
+    """`await ctx.logs(pod)` returns a container's log, as `Client.logs` does."""
     follow_logs = _of_client(Client.follow_logs)
+    """`async for line in ctx.follow_logs(pod)` follows a container's log, as `Client.follow_logs` does."""
     exec = _of_client(Client.exec)
+    """`await ctx.exec(pod, command)` runs a command in a container, as `Client.exec` does."""
     port_forward = _of_client(Client.port_forward)
+    """`async with ctx.port_forward(pod, port) as (host, port)` reaches a pod, as `Client.port_forward` does."""
 
     async def _using(self, kind: Kind, act: Callable[[Resource], Awaitable[_T]]) -> _T | None:
         """None for an optional kind that is not installed."""

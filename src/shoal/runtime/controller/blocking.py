@@ -39,7 +39,7 @@ def _of_client(verb: str) -> Callable[..., Any]:
 
 
 class BlockingContext:
-    """`Context` for a plain `def` reconciler: the same methods, without `await`."""
+    """The `Context` that a plain `def` gets. It has the same members, which you call without `await` or `async`."""
 
     def __init__(self, context: Context, loop: asyncio.AbstractEventLoop, interrupt: threading.Event) -> None:
         self.member: str = context.member
@@ -60,7 +60,7 @@ class BlockingContext:
         return self._context.last_spec
 
     def sleep(self, duration: Duration) -> None:
-        """Waits, but raises `asyncio.CancelledError` as soon as this call is stopped, as an async one would."""
+        """Waits for `duration`, but raises `asyncio.CancelledError` as soon as this call is stopped."""
         if self._interrupt.wait(min(seconds(duration), threading.TIMEOUT_MAX)):
             raise asyncio.CancelledError
 

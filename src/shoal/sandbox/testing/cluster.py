@@ -36,13 +36,29 @@ _START_SECONDS = 90
 
 
 class Cluster:
-    """What the `cluster` fixture gives. A kind is a kubectl name, which gives dicts, or a typed class."""
+    """What the pytest fixture `cluster` gives: a new namespace on a real control plane, with your operator running.
+
+    `@pytest.mark.shoal(...)` on a module, class or test sets it up. A nearer mark overrides the arguments it gives.
+
+    - `operator`, the first, is the file or module to run. Files are looked for beside the test, then in pytest's root.
+    - `replicas` is how many to start, by default 1. With 0, start them with `scale`.
+    - `manifests` lists YAML files to apply first. A CRD among them replaces the generated one.
+    - `nodes` and `zones`, by default 0 and 3, are the simulated nodes. Without nodes, pods stay pending.
+    - `flags` lists more flags for `shoal run`.
+    - `admin=True` runs the operator as an administrator, instead of under its generated role.
+
+    A kind is a kubectl name, which gives dicts, or a class. A `namespace` is by default the test's. No method needs
+    `await`, and a refused request raises an `ApiError`.
+    """
 
     def __init__(self, installer: Installer, scenario: Scenario, directory: Path) -> None:
         self.plane = installer.plane
+        """The control plane. `plane.stop_nodes("node-0")` stops a node, which counts as lost after 15 s."""
         self.plane.check()
         self.namespace = _unique_name()
+        """The test's own namespace."""
         self.kubeconfig = self.plane.kubeconfig_for(MANAGER, ["system:masters"], namespace=self.namespace)
+        """The path of an administrator's kubeconfig for that namespace."""
         self._started: _List[ReplicaProcess] = []
         """Every replica of this test, ended or not."""
         self._installer = installer
@@ -99,7 +115,7 @@ class Cluster:
 
     @property
     def replicas(self) -> _List[ReplicaProcess]:
-        """Those that run now."""
+        """The replicas that run now. Each has `log`, `metrics().total(name)` and `process.kill()`."""
         return [replica for replica in self._started if replica.process.poll() is None]
 
     @property
@@ -135,7 +151,7 @@ class Cluster:
             eventually(lambda: self._are_settled(running), _START_SECONDS)
 
     def new_namespace(self, labels: Mapping[str, str] | None = None) -> str:
-        """Creates another namespace, and returns its name."""
+        """Creates another namespace with those `labels`, and returns its name."""
         self._namespaces.add(name := _unique_name())
         self._apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}})
         return name
@@ -145,7 +161,7 @@ class Cluster:
     @overload
     def apply(self, what: _T) -> _T: ...
     def apply(self, what: Any) -> Any:
-        """Applies a dict, a typed object, YAML text or a YAML file, and returns what the server stored."""
+        """Applies a dict or a typed object, and returns it as stored. For YAML text or a `Path`, it returns a list."""
         __tracebackhide__ = True
         if isinstance(what, Path):
             return [self._apply(obj) for obj in read_objects(what)]
@@ -181,7 +197,7 @@ class Cluster:
     @overload
     def list(self, kind: str, namespace: str | None = None, *, labels: _Labels = None) -> _List[Json]: ...
     def list(self, kind: Kind, namespace: str | None = None, *, labels: _Labels = None) -> _List[Any]:
-        """The objects in the test's namespace, in another, or with "" in all."""
+        """The objects that match `labels`: in the test's namespace, in another, or with `""` in all."""
         __tracebackhide__ = True
         namespace = self.namespace if namespace is None else namespace
         found = self._api.list(self._resolve(kind), namespace, labels=labels_text(labels))
@@ -201,7 +217,12 @@ class Cluster:
         namespace: str | None = None,
         timeout: float = 30,
     ) -> Any:
-        """The object, once it exists and has a condition such as "Ready" or satisfies a function."""
+        """Returns the object once it exists and is as `expected`, or fails after `timeout` seconds with its Events.
+
+        `expected` may be a condition, as in `"Ready"` or `"Ready=False"`. One about an earlier generation does not
+        count. Or it is a function of the object that returns something true. `AssertionError`, `KeyError`,
+        `IndexError` and `AttributeError` from it mean "not yet".
+        """
         __tracebackhide__ = True
 
         def problem(obj: Json | None) -> str:
@@ -210,6 +231,7 @@ class Cluster:
         return _decoded(kind, self._wait(self._resolve(kind), name, namespace, timeout, problem))
 
     def wait_gone(self, kind: Kind, name: str, *, namespace: str | None = None, timeout: float = 30) -> None:
+        """Returns once the object does not exist, or fails after `timeout` seconds."""
         __tracebackhide__ = True
         self._wait(
             self._resolve(kind), name, namespace, timeout, lambda obj: "it still exists" if obj else ""
