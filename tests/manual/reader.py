@@ -14,7 +14,7 @@ from tests.waiting import eventually
 
 DOCS = Path(__file__).parents[2] / "docs"
 _BLOCK = re.compile(r"^(?:<!-- ([^\n]*) -->\n)?```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
-_FILE = re.compile(r"# ([\w/-]+\.\w+|Dockerfile)(?:, continued)?\n")
+_FILE = re.compile(r"# ([\w/-]+\.\w+|Dockerfile)(, continued)?\n")
 # The next block sees what this one exported.
 _KEEP_EXPORTS = "trap 'env -0 > \"$READER_EXPORTS\"' EXIT\n"
 
@@ -75,7 +75,7 @@ class Reader(ExitStack):
             elif file := _FILE.match(body):
                 path = self.directory / file[1]
                 path.parent.mkdir(parents=True, exist_ok=True)
-                with path.open("a") as opened:
+                with path.open("a" if file[2] else "w") as opened:
                     opened.write(body)
 
     def run(self, script, code=0):
