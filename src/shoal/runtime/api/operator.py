@@ -3,13 +3,11 @@
 import inspect
 import math
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Literal, TypedDict, TypeVar, Unpack
+from typing import Any, Literal, TypeVar, Unpack
 
 from shoal.errors import InputError
-from shoal.kube.selectors import labels_text
 from shoal.names import check_name
 from shoal.runtime.api.arguments import (
-    each_as,
     exact_namespace,
     label_of,
     name_of,
@@ -17,22 +15,25 @@ from shoal.runtime.api.arguments import (
     plain_def,
     refuse_bare,
     several,
-    split_subresource,
     takes,
 )
 from shoal.runtime.api.declarations import (
     Conversion,
     Declaration,
     Declared,
-    Handler,
-    OnFailure,
-    Operation,
     Owns,
     Predicate,
     RunningController,
     Uses,
     Watch,
     generation_changed,
+)
+from shoal.runtime.api.decorators import (
+    HandlerOptions,
+    Scope,
+    add_controller,
+    controller_decorator,
+    handler_decorator,
 )
 from shoal.runtime.api.kinds import Kind, check_kind, definition_of
 from shoal.runtime.api.outcomes import RetryError
@@ -43,27 +44,6 @@ from shoal.units import Duration, seconds
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _SHORTEST_PERIOD = 0.1
-
-
-class _Scope(TypedDict, total=False):
-    """The options that reconcilers, timers and daemons all take."""
-
-    owns: Iterable[Kind | Owns]
-    watches: Iterable[Watch]
-    uses: Iterable[Kind | Uses]
-    labels: str | Mapping[str, str] | None
-    fields: str
-    only: Callable[[Any], object] | None
-
-
-class _HandlerOptions(TypedDict, total=False):
-    name: str
-    operations: Iterable[Operation]
-    labels: str | Mapping[str, str]
-    match: str
-    uses: Iterable[Kind | Uses]
-    on_failure: OnFailure
-    timeout: Duration
 
 
 FilterChoice = Literal["auto", "label", "client"]
@@ -142,13 +122,14 @@ class Operator:
         - `on_delete(key)` is called when an object has gone or left the selectors, but not in a handover. Use it to
           drop what you keep in memory for the object. It must not block.
         """
-        return self._controller(
+        return controller_decorator(
+            self._declared,
             "reconcile",
             kind,
             name,
             concurrency,
             timeout,
-            _Scope(owns=owns, watches=watches, uses=uses, labels=labels, fields=fields, only=only),
+            Scope(owns=owns, watches=watches, uses=uses, labels=labels, fields=fields, only=only),
             when=when,
             deleting=deleting,
             remember=remember,
@@ -164,7 +145,7 @@ class Operator:
         name: str | None = None,
         concurrency: int | None = None,
         timeout: Duration | None = None,
-        **scope: Unpack[_Scope],
+        **scope: Unpack[Scope],
     ) -> Callable[[_Function], _Function]:
         """Registers `function(obj, ctx)`, which is called when an object of `kind` appears, and then periodically.
 
@@ -181,7 +162,9 @@ class Operator:
             raise InputError(f"every must be at least {_SHORTEST_PERIOD:g}s, and finite, not {period:g}s")
         if not 0 <= (quiet := seconds(idle)) < math.inf:
             raise InputError(f"idle must be 0 or more, and finite, not {quiet:g}s")
-        return self._controller("timer", kind, name, concurrency, timeout, scope, every=period, idle=quiet)
+        return controller_decorator(
+            self._declared, "timer", kind, name, concurrency, timeout, scope, every=period, idle=quiet
+        )
 
     def daemon(
         self,
@@ -189,7 +172,7 @@ class Operator:
         *,
         name: str | None = None,
         when: Predicate = generation_changed,
-        **scope: Unpack[_Scope],
+        **scope: Unpack[Scope],
     ) -> Callable[[_Function], _Function]:
         """Registers `function(obj, ctx)`, which runs in one replica for as long as an object of `kind` exists.
 
@@ -202,7 +185,9 @@ class Operator:
         `name`, `labels`, `fields`, `only`, `owns`, `watches` and `uses` are as for `reconcile`. One run counts as
         one reconcile, so `ctx.prune` keeps all that the run has applied. Any number of daemons may run at once.
         """
-        return self._controller("daemon", kind, name, None, None, scope, when=when, daemon=True)
+        return controller_decorator(
+            self._declared, "daemon", kind, name, None, None, scope, when=when, daemon=True
+        )
 
     def finalize(self, kind: Kind, *, name: str | None = None) -> Callable[[_Function], _Function]:
         """Registers `function(obj, ctx)`, which must return None before an object of `kind` is really deleted.
@@ -226,7 +211,9 @@ class Operator:
                         f"{function.__name__} would put its finalizer on every object, not only on those of "
                         "your timer or daemon. Declare a reconciler with the same selection before it"
                     )
-                found = [self._add(Declaration(name_of(name, function), check_kind(kind)))]
+                found = [
+                    add_controller(self._declared, Declaration(name_of(name, function), check_kind(kind)))
+                ]
             if found[0].finalize:
                 raise InputError(f'the controller "{found[0].name}" already has a finalizer')
             found[0].finalize = takes(function, "the object", "a shoal.Context")
@@ -234,7 +221,7 @@ class Operator:
 
         return register
 
-    def validate(self, kind: Kind, **options: Unpack[_HandlerOptions]) -> Callable[[_Function], _Function]:
+    def validate(self, kind: Kind, **options: Unpack[HandlerOptions]) -> Callable[[_Function], _Function]:
         """Registers `function(obj, request)`, which refuses a write to `kind` by raising `Deny`.
 
         `kind` may name a subresource, as in `"deployments/scale"`, whose objects arrive as dicts.
@@ -252,9 +239,9 @@ class Operator:
 
         A plain `def` runs on one of the handler's 16 threads. `/healthz` fails while timed-out calls hold them all.
         """
-        return self._handler(kind, False, options)
+        return handler_decorator(self._declared, kind, False, options)
 
-    def mutate(self, kind: Kind, **options: Unpack[_HandlerOptions]) -> Callable[[_Function], _Function]:
+    def mutate(self, kind: Kind, **options: Unpack[HandlerOptions]) -> Callable[[_Function], _Function]:
         """Registers `function(obj, request)`, which may change an object of `kind` before it is stored.
 
         The function changes `obj` in place, returns a whole new object, or raises `Deny`. The options are those of
@@ -264,7 +251,7 @@ class Operator:
         - Fields that the class does not know are kept, except inside a struct that you construct or copy.
         - What a pydantic validator changes is not written. It must not reorder a list that the mutator changes.
         """
-        return self._handler(kind, True, options)
+        return handler_decorator(self._declared, kind, True, options)
 
     def convert(self, source: type, target: type) -> Callable[[_Function], _Function]:
         """Registers `function(obj)`, which takes an instance of `source` and returns the same object as `target`.
@@ -373,99 +360,6 @@ class Operator:
         if not running and controller not in (names := [each.name for each in self._declared.controllers]):
             raise InputError(f"no controller is named {controller!r}: there is {', '.join(names) or 'none'}")
         return running
-
-    def _controller(
-        self,
-        decorator: str,
-        kind: Kind,
-        name: str | None,
-        concurrency: int | None,
-        timeout: Duration | None,
-        scope: _Scope,
-        **particular: Any,
-    ) -> Callable[[_Function], _Function]:
-        refuse_bare(decorator, kind)
-        if unknown := sorted(scope.keys() - _Scope.__annotations__.keys()):
-            raise InputError(f"@operator.{decorator} has no option {unknown[0]}")
-        if concurrency is not None and concurrency < 1:
-            raise InputError(f"concurrency must be at least 1, not {concurrency}")
-        limit = None if timeout is None else seconds(timeout)
-        if limit is not None and limit <= 0:
-            raise InputError(f"timeout must be more than 0, not {limit:g}s: for no limit, leave it out")
-
-        def register(function: _Function) -> _Function:
-            only = scope.get("only")
-            declaration = Declaration(
-                name=name_of(name, function),
-                kind=check_kind(kind),
-                reconcile=takes(function, "the object", "a shoal.Context"),
-                owns=each_as(Owns, scope.get("owns", ())),
-                watches=each_as(Watch, scope.get("watches", ())),
-                uses=each_as(Uses, scope.get("uses", ())),
-                labels=labels_text(scope.get("labels")),
-                fields=scope.get("fields", ""),
-                only=only and plain_def("only", only, "an object"),
-                concurrency=concurrency,
-                timeout=limit,
-                **particular,
-            )
-            for watch in declaration.watches:
-                if watch.transform:
-                    plain_def("transform", watch.transform, "an object")
-                if watch.on_change:
-                    plain_def("on_change", watch.on_change, "the old object", "the new one")
-            self._add(declaration)
-            return function
-
-        return register
-
-    def _handler(
-        self, kind: Kind, mutates: bool, options: _HandlerOptions
-    ) -> Callable[[_Function], _Function]:
-        refuse_bare("mutate" if mutates else "validate", kind)
-        for option in options:
-            if option not in _HandlerOptions.__annotations__:
-                raise InputError(
-                    f"a handler takes {', '.join(_HandlerOptions.__annotations__)}, not {option}"
-                )
-        given = several(options.get("operations", ("CREATE", "UPDATE")))
-        operations = tuple(dict.fromkeys(one_of("an operation", each, Operation) for each in given))
-        if not operations:
-            raise InputError("operations is empty, so the handler would never run: leave it out")
-        if mutates and "DELETE" in operations:
-            raise InputError("a deletion has nothing to mutate: use @operator.validate")
-        timeout = seconds(options.get("timeout", 10))
-        if not 1 <= timeout <= 30:
-            raise InputError(f"a handler's timeout must be from 1s to 30s, not {timeout:g}s")
-        uses = each_as(Uses, options.get("uses", ()))
-        parent, subresource = split_subresource(kind, bool(options.get("labels")))
-
-        def register(function: _Function) -> _Function:
-            handler = Handler(
-                name=name_of(options.get("name"), function, "handler"),
-                kind=check_kind(parent),
-                subresource=subresource,
-                function=takes(function, "the object", "a shoal.AdmissionRequest"),
-                mutates=mutates,
-                operations=operations,
-                labels=labels_text(options.get("labels")),
-                match=options.get("match", ""),
-                uses=uses,
-                on_failure=one_of("on_failure", options.get("on_failure", "deny"), OnFailure),
-                timeout=math.ceil(timeout),
-            )
-            if any(other.name == handler.name for other in self._declared.handlers):
-                raise InputError(f'two handlers are named "{handler.name}": give one of them name=')
-            self._declared.handlers.append(handler)
-            return function
-
-        return register
-
-    def _add(self, declaration: Declaration) -> Declaration:
-        if any(other.name == declaration.name for other in self._declared.controllers):
-            raise InputError(f'two controllers are named "{declaration.name}": give one of them name=')
-        self._declared.controllers.append(declaration)
-        return declaration
 
 
 def declared_by(operator: Operator) -> Declared:
