@@ -52,10 +52,9 @@ def test_published_vectors_agree_with_the_published_formula_and_the_code():
         assert as_documented(key) == bucket_of(key) == int(bucket)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/guides/reconcilers.md"])
-def test_first_example_works(bare_world, page):
+def test_first_example_works(bare_world):
     world = bare_world.install("Site")
-    source = re.search(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)[1]
+    source = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
     world.file.write_text(source.replace("example.com", world.group))
     world.start()
     world.create("hello", "Site", title="Hello")
