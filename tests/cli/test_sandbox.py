@@ -96,6 +96,9 @@ def test_it_exits_1_when_a_server_dies():
         (["--dir", "precious"], "cannot use precious"),
         (["--kubernetes", "newest"], "is not a Kubernetes version"),
         (["--metrics"], "give --nodes N"),
+        (["--contexts", "main,../east"], "the context '../east' is not valid"),
+        (["--contexts", "main,main"], "different names"),
+        (["--contexts", "main", "--clusters", "2"], "goes with none of"),
     ],
 )
 def test_bad_input_gets_one_line_and_harms_no_file(args, message, tmp_path):

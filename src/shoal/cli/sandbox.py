@@ -50,6 +50,13 @@ def sandbox(
             metavar="N", help="Run a fleet: a hub and N joined members, each with 2 nodes or --nodes."
         ),
     ] = None,
+    contexts: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAMES",
+            help="Run a control plane for each name, such as main,east. All accept one token, as a gateway needs.",
+        ),
+    ] = None,
     nodes: Annotated[
         int,
         typer.Option(
@@ -83,6 +90,8 @@ def sandbox(
 
     if kubeconfig is not None:
         check_destination(kubeconfig, directory)
+    if contexts is not None and (clusters is not None or heartbeat or metrics):
+        raise InputError("--contexts goes with none of --clusters, --heartbeat and --metrics")
     if heartbeat and (clusters is not None or not nodes):
         raise InputError("--heartbeat is for the nodes of one cluster: give --nodes N, and no --clusters")
     if metrics and (clusters is not None or not nodes):
@@ -94,6 +103,10 @@ def sandbox(
     if zones is not None and not nodes:
         raise InputError("--zones has no nodes to spread: add --nodes N")
     zones = DEFAULT_ZONES if zones is None else zones
+    if contexts is not None:
+        each = {"audit": audit, "kubernetes": kubernetes, "nodes": nodes, "zones": zones}
+        _run_contexts(contexts.split(","), directory, each, kubeconfig, output)
+        return
     plane = ControlPlane(
         directory, audit=audit, kubernetes=kubernetes, nodes=nodes, zones=zones, heartbeat=heartbeat
     )
@@ -142,6 +155,26 @@ def _run_fleet(
         print(f"Contexts: hub (the current one), {members}\n{_TO_TRY}", file=sys.stderr)
         facts = {"server": fleet.hub.url, "directory": str(fleet.directory), "members": list(fleet.members)}
         _serve(fleet.check, path, output, **facts)
+
+
+def _run_contexts(
+    names: list[str],
+    directory: Path | None,
+    planes: Mapping[str, object],
+    kubeconfig: Path | None,
+    output: Format,
+) -> None:
+    from shoal.sandbox.contexts import run_contexts
+    from shoal.sandbox.kubeconfigs import published
+
+    with suppress(KeyboardInterrupt), ExitStack() as stack:
+        _catch_signals()
+        running = stack.enter_context(run_contexts(names, directory, **planes))
+        path = stack.enter_context(published(running.kubeconfig, kubeconfig))
+        print(f"The control planes are ready: {', '.join(names)}. Ctrl-C stops them.", file=sys.stderr)
+        print(f"Logs are in {running.directory}", file=sys.stderr)
+        server = running.planes[names[0]].url
+        _serve(running.check, path, output, server=server, directory=str(running.directory))
 
 
 def _serve(check: Callable[[], None], kubeconfig: Path, output: Format, **facts: object) -> None:
