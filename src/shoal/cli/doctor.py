@@ -38,23 +38,43 @@ def _option(metavar: str, text: str) -> Any:
 
 def doctor(
     window: Annotated[
-        str | None, _option("DURATION", "How long to sample (30s), or how much history to read (1h).")
+        str | None,
+        _option(
+            "DURATION", "How long to sample (30s; up to 1h), or how much history to read (1h; up to 90d)."
+        ),
     ] = None,
     audit_log: Annotated[
-        list[str] | None, _option("FILE...", "Audit logs, which name clients. - is stdin.")
+        list[str] | None, _option("FILE...", "Audit logs, which name clients, in any order. - is stdin.")
     ] = None,
     metrics: Annotated[
-        list[str] | None, _option("FILE...", "Saved scrapes of API servers and etcd, instead of sampling.")
+        list[str] | None,
+        _option(
+            "FILE...",
+            "Saved scrapes of API servers and etcd, up to 256 MiB each, instead of sampling. - is stdin.",
+        ),
     ] = None,
     prometheus: Annotated[str | None, _option("URL", "Read history from here, instead of sampling.")] = None,
     prometheus_token_file: Annotated[str | None, _option("FILE", "A bearer token for Prometheus.")] = None,
-    selector: Annotated[str, _option("MATCHERS", 'Which of its series to read, like cluster="prod".')] = "",
+    selector: Annotated[
+        str,
+        _option(
+            "MATCHERS",
+            'Which of its series to read, like cluster="prod". Required if it has several clusters.',
+        ),
+    ] = "",
     until: Annotated[str | None, _option("TIME", "When that history ends, like 2025-03-01T14:00Z.")] = None,
     live: Annotated[
         bool,
-        typer.Option("--live", help="Read the cluster too, beside files or history. --context implies it."),
+        typer.Option(
+            "--live",
+            help="Read the cluster too: its load beside audit logs, only its zones beside metrics or history. "
+            "--context and --kubeconfig imply it.",
+        ),
     ] = False,
-    etcd: Annotated[list[str] | None, _option("URL", "An etcd member to sample. May be repeated.")] = None,
+    etcd: Annotated[
+        list[str] | None,
+        _option("URL", "An etcd member to sample, such as kubeadm's http://127.0.0.1:2381. May be repeated."),
+    ] = None,
     etcd_cacert: Annotated[str | None, _option("FILE", "The authority of etcd's certificate.")] = None,
     etcd_cert: Annotated[str | None, _option("FILE", "A client certificate for etcd.")] = None,
     etcd_key: Annotated[str | None, _option("FILE", "Its key.")] = None,

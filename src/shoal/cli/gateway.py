@@ -28,18 +28,25 @@ def gateway(
         list[str] | None,
         typer.Option(
             metavar="NAMESPACE=CONTEXT",
-            help="Where namespaces live, such as 'team-a*=east'. May be repeated: the first match decides.",
+            help="Where namespaces live, such as 'team-a*=east'. May be repeated, for up to 64 clusters: "
+            "the first match decides.",
         ),
     ] = None,
     map_file: Annotated[
         str | None,
         typer.Option(
-            "--map", metavar="FILE", help="More routes, and moved namespaces. Followed as it changes."
+            "--map",
+            metavar="FILE",
+            help="More routes, and moved namespaces. Followed as it changes. The smallest map is 'routes: []'.",
         ),
     ] = None,
     map_object: Annotated[
         str | None,
-        typer.Option(metavar="NAMESPACE/NAME", help="The same, in a ConfigMap. It is created if missing."),
+        typer.Option(
+            metavar="NAMESPACE/NAME",
+            help="The same, in a ConfigMap, which is created if missing. Needs get, list, watch, create and "
+            "patch on it, and list, create, patch and delete on the Leases beside it.",
+        ),
     ] = None,
     map_context: Annotated[
         str | None,

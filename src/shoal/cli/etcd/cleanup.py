@@ -15,7 +15,11 @@ def cleanup(
     execute: Execute = False,
     deleted_since: Annotated[
         int,
-        typer.Option(min=0, metavar="N", help="Accept that up to N objects were deleted since the split."),
+        typer.Option(
+            min=0,
+            metavar="N",
+            help="Accept that up to N objects were deleted since the split. etcd cannot tell deleted from lost.",
+        ),
     ] = 0,
     wait: Annotated[
         str,

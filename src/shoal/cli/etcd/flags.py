@@ -21,7 +21,13 @@ if TYPE_CHECKING:
 Directory = Annotated[Path, typer.Option("--dir", metavar="DIR", help="The split's directory.")]
 Execute = Annotated[bool, typer.Option("--execute", help="Do it. Without this, only check and plan.")]
 OtherWatchers = Annotated[
-    int, typer.Option("--other-watchers", min=0, metavar="N", help="Watch streams that are not API servers'.")
+    int,
+    typer.Option(
+        "--other-watchers",
+        min=0,
+        metavar="N",
+        help="How many watch streams belong to other programs that share the etcd.",
+    ),
 ]
 
 
@@ -31,23 +37,35 @@ class EtcdFlags:
 
     endpoints: Annotated[
         str | None,
-        typer.Option(metavar="URLS", help="The old etcd. This and the next three are as for etcdctl."),
+        typer.Option(
+            metavar="URLS",
+            help="The old etcd. Default for this and the next three: what split recorded, or else ETCDCTL_*.",
+        ),
     ] = None
     cacert: Annotated[str | None, typer.Option(metavar="FILE", help="The authority of both etcds.")] = None
     cert: Annotated[str | None, typer.Option(metavar="FILE", help="A client certificate for both.")] = None
     key: Annotated[str | None, typer.Option(metavar="FILE", help="Its key.")] = None
     command_timeout: Annotated[
-        str, typer.Option(envvar="ETCDCTL_COMMAND_TIMEOUT", metavar="DURATION", help="For each request.")
+        str,
+        typer.Option(
+            envvar="ETCDCTL_COMMAND_TIMEOUT", metavar="DURATION", help="How long each request may take."
+        ),
     ] = "60s"
-    etcdctl: Annotated[str | None, typer.Option(metavar="FILE", help="Default: from PATH.")] = None
+    etcdctl: Annotated[
+        str | None, typer.Option(metavar="FILE", help="The etcdctl program. Default: from PATH.")
+    ] = None
 
 
 @dataclass
 class MoveFlags:
     """What the commands that copy data take as well: split and undo."""
 
-    etcdutl: Annotated[str | None, typer.Option(metavar="FILE", help="Needed from etcd 3.6.")] = None
-    etcd: Annotated[str | None, typer.Option(metavar="FILE", help="Of the cluster's own release.")] = None
+    etcdutl: Annotated[
+        str | None, typer.Option(metavar="FILE", help="The etcdutl program, needed from etcd 3.6.")
+    ] = None
+    etcd: Annotated[
+        str | None, typer.Option(metavar="FILE", help="The etcd program, of the cluster's own minor release.")
+    ] = None
     other_watchers: OtherWatchers = 0
     quiet_for: Annotated[
         str,

@@ -31,12 +31,14 @@ def split(
     ] = None,
     execute: Execute = False,
     prefix: Annotated[
-        str, typer.Option("--etcd-prefix", metavar="PREFIX", help="As the API servers have it.")
+        str, typer.Option("--etcd-prefix", metavar="PREFIX", help="The API servers' --etcd-prefix.")
     ] = "/registry",
     overrides: Annotated[
         str,
         typer.Option(
-            "--overrides", metavar="VALUE", help="The API servers' present --etcd-servers-overrides."
+            "--overrides",
+            metavar="VALUE",
+            help="The API servers' present --etcd-servers-overrides. The printed flag keeps its entries.",
         ),
     ] = "",
     *,
