@@ -1,4 +1,4 @@
-"""Faults in what clients ask for, as far as metrics show them. docs/start/doctor.md states each rule.
+"""Faults in what clients ask for, as far as metrics show them. docs/reference/doctor.md lists the findings.
 
 Every rule has a floor on the rate and on the count: on an idle cluster anything has a large share.
 """

@@ -1,4 +1,4 @@
-"""Faults in how much a client adds to etcd. docs/guides/audit-logs.md states each rule."""
+"""Faults in how much a client adds to etcd. docs/reference/doctor.md lists the findings."""
 
 from collections import Counter
 from collections.abc import Iterator

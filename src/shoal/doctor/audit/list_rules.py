@@ -1,4 +1,4 @@
-"""Faults in how a client lists and watches. docs/guides/audit-logs.md states each rule."""
+"""Faults in how a client lists and watches. docs/reference/doctor.md lists the findings."""
 
 import re
 from collections import Counter

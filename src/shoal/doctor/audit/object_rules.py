@@ -1,4 +1,4 @@
-"""Faults in how often single objects are written or read. docs/guides/audit-logs.md states each rule."""
+"""Faults in how often single objects are written or read. docs/reference/doctor.md lists the findings."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
