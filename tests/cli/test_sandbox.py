@@ -76,6 +76,13 @@ def test_a_signal_during_start_up_stops_it_cleanly(number, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+def test_it_prints_a_path_with_kubernetes_programs_and_starts_nothing():
+    with sandbox("--print-path") as process:
+        assert process.wait(60) == 0
+        [directory] = process.stdout.read().splitlines()
+    assert os.access(Path(directory, "kube-controller-manager"), os.X_OK)
+
+
 def test_it_exits_1_when_a_server_dies():
     with sandbox() as process:
         process.stdout.readline()

@@ -1,8 +1,13 @@
-# docs/guides/install.md explains these.
+# docs/guides/install.md shows how to install the chart. A schema refuses a value that it does not know.
 #
-# Every workload also takes: args, env, volumes, volumeMounts, resources, nodeSelector, tolerations, affinity,
-# priorityClassName, podAnnotations, podLabels, podSecurityContext, securityContext, egress.
+# Every workload also takes: args (more flags), env, volumes, volumeMounts, resources, nodeSelector, tolerations,
+# affinity, priorityClassName, podAnnotations, podLabels, podSecurityContext, securityContext, egress.
 # Every Deployment also takes: strategy, topologySpreadConstraints.
+# Every service also takes: ipFamilyPolicy, externalTrafficPolicy, loadBalancerClass, loadBalancerIP,
+# loadBalancerSourceRanges.
+#
+# Memory requests are measured peaks, except routing's, which are estimates. Only the mesh has memory limits, since the
+# other parts' caches grow with the cluster.
 
 image:
   # Required: build the Dockerfile, and push it to your registry.
@@ -12,6 +17,7 @@ image:
   # Like sha256:..., in place of the tag.
   digest: ""
   pullPolicy: IfNotPresent
+  # Secrets' names. A fleet needs them in shoal-fleet and shoal-fleet-agent too.
   pullSecrets: []
 
 # Where pods listen. This is every address, of both families.
@@ -19,23 +25,30 @@ listenHost: "::"
 
 # For every object and every pod.
 commonLabels: {}
+# For every service account.
 serviceAccountAnnotations: {}
 # Each key replaces that of the chart's own context.
 podSecurityContext: {}
 securityContext: {}
 
 networkPolicy:
+  # Opens each workload's ports to all, except metrics. The mesh's agents accept everything.
+  # Egress is open unless a workload has its own `egress` rules.
   enabled: false
   # The peers that may read metrics, such as [{namespaceSelector: {matchLabels: {team: monitoring}}}]. Here, any pod.
   metricsFrom: [{namespaceSelector: {}}]
 
+# An agent on each node, and the collectors.
 mesh:
   enabled: false
+  # Or "gossip", which spares the API server a watch from every node.
   membership: watch
+  # The Node label that names its rack.
   rackLabel: ""
-  # A Secret whose `key` the agents and collectors share. Default: a collector makes one, once.
+  # A Secret whose `key` the agents and collectors share. Default: the first collector fills the Secret shoal-mesh,
+  # and the agents start after that.
   keySecret: ""
-  # With a host, an Ingress leads to the agents, and each checks it as me_ingress.
+  # With a host, an Ingress leads to the agents' /alwayshappy, and each checks it as me_ingress.
   ingress:
     host: ""
     className: ""
@@ -43,6 +56,8 @@ mesh:
     # HTTPS, with the controller's own certificate unless tlsSecret names one.
     tls: false
     tlsSecret: ""
+  # It also takes dnsConfig and updateStrategy. Give it a priorityClassName, or a full node gets no agent.
+  # If the cluster's domain is not cluster.local, set KUBERNETES_SERVICE_DNS in its env.
   agent:
     resources: {requests: {cpu: 10m, memory: 64Mi}, limits: {memory: 128Mi}}
     tolerations: [{operator: Exists}]
@@ -57,6 +72,7 @@ mesh:
   collector:
     # One for each zone, since any of them may be behind the cut.
     replicas: 3
+    # This serves 5,000 nodes. Lower it in a small cluster.
     resources: {requests: {cpu: 500m, memory: 256Mi}, limits: {memory: 512Mi}}
 
 routing:
@@ -66,12 +82,15 @@ routing:
     enabled: false
     # Until this is true, it only reports.
     apply: false
-    # For an API server that cannot reach pods, as on EKS with an overlay network. The ports are then the node's.
+    # For an API server that cannot reach pods, as on EKS with an overlay network. The ports are then the node's,
+    # and the namespace must allow privileged pods.
     hostNetwork: false
+    # A firewall must let the API server reach it.
     webhookPort: 9443
     metricsPort: 8080
     replicas: 2
     resources: {requests: {cpu: 200m, memory: 256Mi}}
+  # If the cluster's domain is not cluster.local, put --cluster-domain in its args.
   xds:
     enabled: false
     replicas: 2
@@ -81,12 +100,12 @@ routing:
     resources: {requests: {cpu: 200m, memory: 256Mi}}
 
 fleet:
-  # After `shoal fleet init`.
+  # The hub controller, in the namespace shoal-fleet. Run `shoal fleet init` first.
   hub:
     enabled: false
     replicas: 2
     resources: {requests: {cpu: 100m, memory: 128Mi}}
-  # After `shoal fleet join`.
+  # A member's agent, in the namespace shoal-fleet-agent. Run `shoal fleet join` first.
   agent:
     enabled: false
     # With one, the loss of its node would fail the whole member over before Kubernetes replaced the pod.
@@ -99,11 +118,13 @@ fleet:
     # Give it a clusterIP, for CoreDNS to forward to.
     service: {type: ClusterIP, clusterIP: "", annotations: {}}
     resources: {requests: {cpu: 100m, memory: 96Mi}}
-  # Your domain, on the hub.
+  # Your domain, on the hub. To delegate the domain, put --nameserver in its args: the default name has no address.
   publicDns:
     enabled: false
     replicas: 2
     domain: ""
+    # For a LoadBalancer or NodePort, externalTrafficPolicy defaults to Local, so that resolvers' addresses are seen.
+    # A load balancer must carry both UDP and TCP on port 53.
     service: {type: ClusterIP, clusterIP: "", annotations: {}}
     resources: {requests: {cpu: 100m, memory: 96Mi}}
 
@@ -112,6 +133,7 @@ gateway:
   replicas: 2
   # Each is {name, server, certificateAuthority}, the last in PEM.
   clusters: []
+  # The cluster for whatever no route names.
   home: ""
   # Each is NAMESPACE=CLUSTER, such as "team-a*=east".
   routes: []
@@ -123,19 +145,22 @@ gateway:
 monitoring:
   # For whatever selects these objects, such as {release: prometheus}.
   labels: {}
-  # A PodMonitor, for the Prometheus operator.
+  # A PodMonitor, for the Prometheus operator. Without that, scrape the port `metrics` of the pods labelled
+  # app.kubernetes.io/part-of=shoal, with honor_labels.
   podMonitor: false
-  # ConfigMaps for Grafana's sidecar.
+  # ConfigMaps labelled grafana_dashboard, for Grafana's sidecar: one for each part, and one for your operators.
   dashboards: false
   alerts:
     enabled: false
     # PrometheusRule for the Prometheus operator, or ConfigMap for a plain Prometheus.
     kind: PrometheusRule
+    # How long a condition must last.
     for: 2m
     # For a Workload that is not Ready, or a rollout in one zone. Healthy ones take minutes too.
     workloadFor: 15m
+    # The range of rates and quantiles.
     window: 5m
-    # These are the doctor's.
+    # The limits of the control plane's alerts, which are the doctor's. Times are at p99.
     etcdQuotaRatio: 0.8
     etcdSyncSeconds: 0.016
     etcdCommitSeconds: 0.032

@@ -32,28 +32,39 @@ class Heartbeat(StrEnum):
 def sandbox(
     kubeconfig: Annotated[
         Path | None,
-        typer.Option("--kubeconfig", metavar="FILE", help="Where to write the administrator's kubeconfig."),
+        typer.Option(
+            "--kubeconfig", metavar="FILE", help="Write the administrator's kubeconfig here, until it stops."
+        ),
     ] = None,
     directory: Annotated[
         Path | None,
         typer.Option(
-            "--dir", metavar="DIR", help="Keep objects and logs here. Default: a temporary directory."
+            "--dir",
+            metavar="DIR",
+            help="Keep objects and logs here from run to run. Ports and credentials are new each time.",
         ),
     ] = None,
     kubernetes: Annotated[
-        str | None, typer.Option("--kubernetes", metavar="VERSION", help="The version to run, such as 1.33.")
+        str | None,
+        typer.Option(
+            "--kubernetes",
+            metavar="VERSION",
+            help="The version to run. Default: one that is installed, else 1.34.",
+        ),
     ] = None,
-    audit: Annotated[bool, typer.Option("--audit", help="Record every request in an audit log.")] = False,
+    audit: Annotated[
+        bool, typer.Option("--audit", help="Record every request in audit.log, at Metadata level.")
+    ] = False,
     clusters: Annotated[
         int | None,
         typer.Option(
-            metavar="N", help="Run a fleet: a hub and N joined members, each with 2 nodes or --nodes."
+            metavar="N", help="Run a fleet: a hub and up to 26 members, each with 2 nodes or --nodes."
         ),
     ] = None,
     nodes: Annotated[
         int,
         typer.Option(
-            metavar="N", help="Simulate N nodes, and run the real controller manager and scheduler."
+            metavar="N", help="Simulate up to 5,000 nodes, and run the real controller manager and scheduler."
         ),
     ] = 0,
     zones: Annotated[
@@ -74,13 +85,29 @@ def sandbox(
         bool,
         typer.Option("--metrics", help="Serve metrics.k8s.io, with the CPU that pods are annotated with."),
     ] = False,
+    print_path: Annotated[
+        bool,
+        typer.Option(
+            "--print-path",
+            help="Start nothing. Print the directory of Kubernetes' programs, for PATH, after any download.",
+        ),
+    ] = False,
     output: Output = Format.TEXT,
 ) -> None:
-    """Run a real etcd and kube-apiserver on loopback until interrupted."""
+    """Run a real etcd and kube-apiserver on loopback until interrupted.
+
+    The only line on stdout exports KUBECONFIG. With -o json it has kubeconfig, server, directory
+    and a fleet's members. Exits 1 if a server dies.
+    """
+    from shoal.sandbox.binaries import binary
     from shoal.sandbox.control_plane import ControlPlane
     from shoal.sandbox.kubeconfigs import check_destination, published
     from shoal.sandbox.nodes.layout import DEFAULT_ZONES
 
+    if print_path:
+        # Not kubectl's: envtest's directory has that, but no controller manager.
+        print(binary("kube-controller-manager", kubernetes).parent)
+        return
     if kubeconfig is not None:
         check_destination(kubeconfig, directory)
     if heartbeat and (clusters is not None or not nodes):

@@ -19,7 +19,12 @@ def agent(
     ctx: typer.Context,
     node: Annotated[Text, _flag("--node", "NAME", "This node. Default: $NODE_NAME, else this pod's.")] = None,
     listen: Annotated[
-        Text, _flag("--listen", "HOST:PORT", "All agents use one port. Default: 127.0.0.1:8080.")
+        Text,
+        _flag(
+            "--listen",
+            "HOST:PORT",
+            "All agents use one port. In a pod, give [::]:8080. Default: 127.0.0.1:8080.",
+        ),
     ] = None,
     advertise: Annotated[
         Text, _flag("--advertise", "HOST", "The address to gossip. Default: the listen host, else $POD_IP.")
@@ -27,19 +32,44 @@ def agent(
     membership: Annotated[
         Text, _flag("--membership", "watch|gossip", "How peers are found. Default: watch.")
     ] = None,
-    selector: Annotated[Text, _flag("--selector", "LABELS", "Selects the agents' pods.")] = None,
-    interval: Annotated[Text, _flag("--interval", "DURATION", "The length of a round. Default: 5s.")] = None,
+    selector: Annotated[
+        Text, _flag("--selector", "LABELS", "Selects the agents' pods. Default: $KUBENURSE_NEIGHBOUR_FILTER.")
+    ] = None,
+    interval: Annotated[
+        Text,
+        _flag(
+            "--interval", "DURATION", "The length of a round. Default: $KUBENURSE_CHECK_INTERVAL, else 5s."
+        ),
+    ] = None,
     timeout: Annotated[Text, _flag("--timeout", "DURATION", "For a probe to a peer. Default: 2s.")] = None,
     neighbours: Annotated[
-        Text, _flag("--neighbours", "N|P%", "Peers probed in every round; 0 is all. Default: 10.")
+        Text,
+        _flag(
+            "--neighbours",
+            "N|P%",
+            "Peers probed in every round; 0 is all. Default: $KUBENURSE_NEIGHBOUR_LIMIT, else 10.",
+        ),
     ] = None,
     rotating: Annotated[Text, _flag("--rotating", "N", "Other peers probed in turn. Default: 5.")] = None,
     collector: Annotated[
-        list[str] | None, _flag("--collector", "URL", "Where to send reports. May be repeated.")
+        list[str] | None,
+        _flag(
+            "--collector",
+            "URL",
+            "Where to report, at each address of the name. Up to 16. Default: $SHOAL_MESH_COLLECTORS, with spaces.",
+        ),
     ] = None,
-    key_file: Annotated[Text, _flag("--key-file", "FILE", "The shared key, for gossip and reports.")] = None,
+    key_file: Annotated[
+        Text,
+        _flag("--key-file", "FILE", "The shared key, for gossip and reports. Default: $SHOAL_MESH_KEY_FILE."),
+    ] = None,
     shutdown: Annotated[
-        Text, _flag("--shutdown", "DURATION", "How long to keep answering after SIGTERM. Default: 5s.")
+        Text,
+        _flag(
+            "--shutdown",
+            "DURATION",
+            "How long to keep answering after SIGTERM. Default: $KUBENURSE_SHUTDOWN_DURATION, else 5s.",
+        ),
     ] = None,
     tls_port: Annotated[Text, _flag("--tls-port", "PORT", "With KUBENURSE_USE_TLS. Default: 8443.")] = None,
     channels: Annotated[
@@ -57,7 +87,10 @@ def agent(
     log_level: options.LogLevelFlag = options.LogLevel.INFO,
     kubeconfig: options.Kubeconfig = None,
     context: options.KubeContext = None,
-    namespace: Annotated[Text, options.namespace_flag("Of the agents' pods. Default: the context's.")] = None,
+    namespace: Annotated[
+        Text,
+        options.namespace_flag("Of the agents' pods. Default: $KUBENURSE_NAMESPACE, else the context's."),
+    ] = None,
 ) -> None:
     """Probe the network from this node. Takes kubenurse's variables, and serves its routes and metrics."""
     from shoal.kube.config.kubeconfig import load_config

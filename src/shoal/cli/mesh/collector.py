@@ -33,7 +33,10 @@ def collector(
     ] = None,
     daemonset: Annotated[
         str | None,
-        typer.Option(metavar="NAMESPACE/NAME", help="The agents' DaemonSet, which says what Nodes need one."),
+        typer.Option(
+            metavar="NAMESPACE/NAME",
+            help="The agents' DaemonSet, which says what Nodes need one. Without it, those that once had one do.",
+        ),
     ] = None,
     agent_grace: Annotated[
         str, typer.Option(metavar="DURATION", help="How long a Node may be without a reporting agent.")

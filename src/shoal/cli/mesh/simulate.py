@@ -32,7 +32,9 @@ def simulate(
     ] = 1,
     seed: Annotated[int, typer.Option(metavar="N", help="The first scenario's seed.")] = 1,
     duration: Annotated[str, typer.Option(metavar="DURATION", help="Virtual time to answer in.")] = "60s",
-    membership: Annotated[Members, typer.Option(help="With watch, the list never changes.")] = Members.GOSSIP,
+    membership: Annotated[
+        Members, typer.Option(help="With watch, gossip is left out, which is much quicker.")
+    ] = Members.GOSSIP,
     fixed_ring: Annotated[
         bool, typer.Option("--fixed-ring", help="The baseline: as many planned probes, all to neighbours.")
     ] = False,

@@ -19,7 +19,11 @@ def status(
     context: options.KubeContext = None,
     namespace: Annotated[str, options.namespace_flag("Where the collectors' pods are.")] = "shoal-system",
 ) -> None:
-    """Show what is broken in the network. Exits 1 on a fault, or when nothing is known."""
+    """Show what is broken in the network. Exits 1 on a fault, or when nothing is known.
+
+    It asks the pods labelled app.kubernetes.io/name=shoal-mesh-collector through the API server, and shows
+    the one that hears the most agents. With -o json it prints healthy, collector, verdict and others.
+    """
     import asyncio
 
     from shoal.kube.config.kubeconfig import load_config

@@ -39,14 +39,20 @@ def check(
         str, typer.Option(metavar="DURATION", help="How long the command must be idle for a step to be over.")
     ] = "2s",
     logs: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Keep each run's logs in this new directory.")
+        Path | None,
+        typer.Option(
+            metavar="DIR",
+            help="Keep each run's logs in this new directory. They hold the Secrets that it wrote.",
+        ),
     ] = None,
     output: options.Output = options.Format.TEXT,
 ) -> None:
     """Run a controller unsharded and sharded on local control planes, and compare what it did.
 
-    Exits 1 on a difference. Without --by or --resource, it works out the flags and checks those.
-    What the command does outside Kubernetes is real, and is not compared.
+    Without --by or --resource, it works out the flags and checks those. What the command does outside
+    Kubernetes is real, and is not compared. Exits 1 on a difference, and 2 with no verdict, as when the
+    command wrote nothing. With -o json it prints passed, differences, notCompared, checked, notes, flags,
+    commandLine, suggestedFlags and suggestedCommandLine.
     """
     from shoal.names import check_name
     from shoal.sandbox.chaos.manifests import read_manifests

@@ -36,7 +36,12 @@ def exec_(
     member: _Flags,
     namespace: options.Namespace = None,
 ) -> None:
-    """Run an unmodified controller on this replica's share of the objects."""
+    """Run an unmodified controller on this replica's share of the objects.
+
+    The command is restarted whenever its buckets change. It gets SHOAL_MEMBER, SHOAL_EPOCHS
+    (bucket=epoch,...) and, with {selector}, SHOAL_SELECTOR. If it ends by itself, the wrapper exits
+    with its code, or with 1 for 70 and 75. Exits 2 if the command cannot be sharded with these flags.
+    """
     from shoal.names import check_name
     from shoal.server.supervisor import become_supervisor
     from shoal.wrapper.confinement import check_command, refuse_mounted_token, takes_selector

@@ -25,7 +25,7 @@ class By(StrEnum):
 
 
 def _repeated(flag: str, metavar: str, meaning: str) -> Any:
-    return typer.Option(flag, metavar=metavar, help=f"{meaning} May be repeated.")
+    return typer.Option(flag, metavar=metavar, help=f"{meaning} Repeat it, or use commas.")
 
 
 Name = Annotated[str, typer.Option("--name", metavar="NAME", help="The name that all replicas share.")]
@@ -37,13 +37,24 @@ class DivisionFlags:
         By | None, typer.Option("--by", help="Divide the work by namespace, or object by object.")
     ] = None
     resource: Annotated[
-        list[str] | None, _repeated("--resource", "RESOURCE", "What the command reconciles.")
+        list[str] | None,
+        _repeated("--resource", "RESOURCE", "What the command reconciles, named as for kubectl."),
     ] = None
     owns: Annotated[
-        list[str] | None, _repeated("--owns", "RESOURCE", "Children, which go with their controlling owner.")
+        list[str] | None,
+        _repeated(
+            "--owns",
+            "RESOURCE",
+            "Children, which go with their controlling owner. All replicas see those of other owners.",
+        ),
     ] = None
     allow: Annotated[
-        list[str] | None, _repeated("--allow", "[NAMESPACE/]RESOURCE", "What every replica may write.")
+        list[str] | None,
+        _repeated(
+            "--allow",
+            "[NAMESPACE/]RESOURCE",
+            "What every replica may write, except the children that --owns hides.",
+        ),
     ] = None
     leader_lease: Annotated[
         list[str] | None,
@@ -52,7 +63,9 @@ class DivisionFlags:
     watch_within: Annotated[
         str,
         typer.Option(
-            "--watch-within", metavar="DURATION", help="How soon the command must watch each --resource."
+            "--watch-within",
+            metavar="DURATION",
+            help="How soon after each start the command must list or watch each --resource.",
         ),
     ] = "30s"
 

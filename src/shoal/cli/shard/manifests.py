@@ -29,7 +29,9 @@ def manifests(
             "--filename", "-f", metavar="FILE", help="The install, or - for stdin. May be repeated."
         ),
     ],
-    image: Annotated[str, typer.Option(metavar="NAME", help="Shoal's image, for the init container.")],
+    image: Annotated[
+        str, typer.Option(metavar="NAME", help="Shoal's image, of this version, for the init container.")
+    ],
     name: Name,
     division: DivisionFlags,
     deployment: Annotated[
@@ -52,18 +54,24 @@ def manifests(
             min=1024,
             max=65535,
             metavar="N",
-            help="For the wrapper's probes and metrics. Default: a free one.",
+            help="For the wrapper's probes and metrics. Default: the first free one from 9750.",
         ),
     ] = None,
     keep_webhooks: Annotated[
-        bool, typer.Option("--keep-webhooks", help="Shard it even though the API server calls its pods.")
+        bool,
+        typer.Option(
+            "--keep-webhooks", help="Shard it although its pods serve a webhook, as another container may."
+        ),
     ] = False,
     output: Annotated[Format, typer.Option("--output", "-o", help="How to print the objects.")] = Format.YAML,
     namespace: Annotated[
         str | None, options.namespace_flag("Where the Deployment runs, if the file does not say.")
     ] = None,
 ) -> None:
-    """Print a controller's install again, with its Deployment sharded. It needs no cluster."""
+    """Print a controller's install again, with its Deployment sharded. It needs no cluster.
+
+    Comments are lost. To shard a second Deployment, pipe the result in again.
+    """
     from shoal.kube.documents import dump_documents
     from shoal.manifests.wrapping.render import Wrapping, render
     from shoal.names import check_name
