@@ -1,4 +1,7 @@
-"""`shoal shard check`, on real controllers. Those in checked/ are written for it."""
+"""`shoal shard check`, on real controllers. Those in checked/ are written for it.
+
+tests/manual/test_wrapper.py checks Kubernetes' own Deployment controller.
+"""
 
 import json
 import os
@@ -33,21 +36,6 @@ def result_of(status, *arguments):
     return json.loads(done.stdout)
 
 
-def test_kubernetes_deployment_and_replicaset_controllers_pass_with_the_suggested_flags():
-    flags = ["--kubeconfig={kubeconfig}", "--secure-port=0", "--controllers=deployment,replicaset"]
-    command = [binary("kube-controller-manager"), *flags, "--kube-api-qps=500"]
-    result = result_of(0, "-f", HERE / "deployment.yaml", "--", *command)
-    assert result["flags"] == {
-        "by": "namespace",
-        "resources": ["deployments.apps", "replicasets.apps"],
-        "owns": ["pods"],
-        "allow": [],
-        "leaderLeases": ["kube-system/kube-controller-manager"],
-    }
-    assert result["checked"]["steps"] == ["start", "changes", "join", "kill", "after"]
-    assert len(result["checked"]["writes"]) == 3
-
-
 def test_a_sound_kopf_operator_passes_by_name(tmp_path):
     kopf = [sys.executable, "-m", "kopf", "run", "-A", HERE / "sound.py"]
     done = check(*SITES, "--name=sites", "--by=name", "--resource=sites", "--logs", tmp_path, "--", *kopf)
@@ -75,6 +63,14 @@ def test_a_controller_with_state_across_objects_fails_for_that_and_not_for_its_n
     result = result_of(1, *SITES, *BY_NAMESPACE, "--", sys.executable, HERE / "numberer.py", "{port}")
     blamed = {(found["kind"], found["message"].split()[0]) for found in result["differences"]}
     assert blamed == {("content", "status.number")}
+    assert result["flags"] == {
+        "by": "namespace",
+        "resources": ["sites"],
+        "owns": [],
+        "allow": [],
+        "leaderLeases": [],
+    }
+    assert result["checked"]["steps"] == ["start", "changes", "join", "kill", "after"]
     noise = {f"sites.example.com status.{field}" for field in ("token", "pid", "starts", "tick")}
     assert noise <= set(result["notCompared"])
     assert result["suggestedCommandLine"].startswith(

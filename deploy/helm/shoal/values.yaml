@@ -133,7 +133,7 @@ gateway:
   replicas: 2
   # Each is {name, server, certificateAuthority}, the last in PEM.
   clusters: []
-  # The cluster for whatever no route names.
+  # The cluster for cluster-scoped objects, and namespaces that no route names.
   home: ""
   # Each is NAMESPACE=CLUSTER, such as "team-a*=east".
   routes: []
