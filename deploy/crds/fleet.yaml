@@ -78,8 +78,10 @@ spec:
                       type: integer
                       minimum: 0
                     free:
-                      description: Quantities by resource, such as cpu, memory and
-                        pods.
+                      description: 'Quantities by resource. If cpu, memory, pods or
+                        ephemeral-storage is left out, it is unlimited. Any other
+
+                        resource that is left out is absent.'
                       type: object
                       additionalProperties:
                         type: string
@@ -96,6 +98,8 @@ spec:
             type: object
             properties:
               phase:
+                description: pending until its first heartbeat, offline while it is
+                  silent, and terminated once it has left.
                 type: string
                 enum:
                 - offline
@@ -107,6 +111,10 @@ spec:
                 type: boolean
                 default: false
               conditions:
+                description: 'Ready, with the reason Pending, Running, Silent, FailedOver,
+                  Forced or Terminated. OnHold, PodsAnswer and
+
+                  HubSuspect say why a silent member is not failed over.'
                 type: array
                 items:
                   description: One aspect of an object's state. Shoal fills in the
@@ -152,7 +160,8 @@ spec:
                 items:
                   type: string
               room:
-                description: Absent means unlimited.
+                description: What is free on its ready, untainted nodes, rounded down.
+                  Absent means unlimited.
                 type: array
                 items:
                   description: A number of nodes, each of which has at least this
@@ -166,8 +175,10 @@ spec:
                       type: integer
                       minimum: 0
                     free:
-                      description: Quantities by resource, such as cpu, memory and
-                        pods.
+                      description: 'Quantities by resource. If cpu, memory, pods or
+                        ephemeral-storage is left out, it is unlimited. Any other
+
+                        resource that is left out is absent.'
                       type: object
                       additionalProperties:
                         type: string
@@ -251,8 +262,11 @@ spec:
             type: object
             properties:
               replicas:
-                description: For the first Deployment, StatefulSet or other divided
-                  object, in all. Others have their manifest's number.
+                description: 'For the first Deployment, StatefulSet or other divided
+                  object: the total, or each cluster''s if duplicated.
+
+                  Others have their manifest''s number. Under an autoscaler it only
+                  sets the start, or stops it at 0.'
                 type: integer
                 minimum: 0
                 maximum: 1000000
@@ -260,7 +274,8 @@ spec:
                 type: object
                 properties:
                   clusterSelector:
-                    description: A label selector. An empty one matches every Cluster.
+                    description: Matches a Cluster's labels, and the zone or region
+                      of its nodes if they are all in one. Empty matches all.
                     type: object
                     properties:
                       matchLabels:
@@ -289,7 +304,8 @@ spec:
                               items:
                                 type: string
                   spread:
-                    description: zone by default.
+                    description: zone, the default, divides over zones and then their
+                      clusters. region adds a level above. cluster ignores both.
                     type: string
                     enum:
                     - cluster
@@ -309,27 +325,35 @@ spec:
                         name:
                           type: string
                         weight:
-                          description: 1 by default.
+                          description: 1 by default. A zone weighs as much as its
+                            heaviest cluster. At 0, a cluster gets only its min.
                           type: integer
                           minimum: 0
                           maximum: 1000000
                         min:
+                          description: The fewest replicas of each part. It moves
+                            running replicas, and never raises the total.
                           type: integer
                           minimum: 0
                           maximum: 1000000
                         max:
+                          description: The most replicas of each part. 0 excludes
+                            the cluster, even from a duplicated Workload.
                           type: integer
                           minimum: 0
                           maximum: 1000000
                         tier:
                           description: A higher tier gets only what the lower ones
-                            have no room for.
+                            have no room for, and is scaled down first.
                           type: integer
                           minimum: 0
                           maximum: 1000000
                   failover:
-                    description: By default a stateless workload fails over, and a
-                      stateful one does not.
+                    description: 'By default a stateless workload fails over, and
+                      a stateful one does not. true also lets a stateful one
+
+                      move in a drain, or after its member leaves. No data moves with
+                      it.'
                     type: boolean
                   mode:
                     description: 'whole: the replicas are divided, and a cluster that
@@ -345,6 +369,8 @@ spec:
                     - duplicated
                     - whole
               manifests:
+                description: 'The objects to run. A Secret''s data is refused here:
+                  name the Secret in secrets.'
                 type: array
                 items:
                   type: object
@@ -356,6 +382,8 @@ spec:
                 items:
                   type: string
               overrides:
+                description: Patches for some clusters. They cannot rename or move
+                  an object, nor set a number that the hub divides.
                 type: array
                 items:
                   description: Patches for the clusters that are named, if any are,
@@ -499,6 +527,22 @@ spec:
                         that have one show it.
                       type: string
               conditions:
+                description: 'Placed: every replica has a cluster (else InvalidSpec,
+                  HubBehind, NoCluster, NoRoom, Stranded or Stuck).
+
+                  Applied: the members have the present spec (else Delivering, RollingOut,
+                  RolloutWaiting, Paused, SecretMissing,
+
+                  NotDelivered, NoMember or an Assignment''s reason). Ready: both
+                  hold, and it is ready on every member (else
+
+                  their reason, NotReady or MemberOffline). Stalled: someone must
+                  act (InvalidSpec, HubBehind, HookFailed,
+
+                  Immutable, NotAllowed or Failed). Whole: its parts run together
+                  (Whole, Duplicated or Bounded, else Apart or
+
+                  Split).'
                 type: array
                 items:
                   description: One aspect of an object's state. Shoal fills in the
@@ -1035,8 +1079,17 @@ spec:
                       type: string
                       format: date-time
               conditions:
-                description: 'Applied: every object was accepted. Ready: every part
-                  has rolled out, and its replicas are ready.'
+                description: 'Applied: every object was accepted (else Rejected, Immutable,
+                  Conflict, NotAllowed, SecretMissing,
+
+                  HookRunning, HookFailed, Removing, Terminating, Contested, NotRecorded,
+                  RecordUnreadable or Misnamed). Failed
+
+                  objects are tried again at least every 5 minutes, and the others
+                  run. Ready: every part has rolled out, and
+
+                  its replicas are ready. A failed Job, or a Deployment past its progress
+                  deadline, gives Failed.'
                 type: array
                 items:
                   description: One aspect of an object's state. Shoal fills in the

@@ -123,7 +123,10 @@ class AssignmentStatus(Struct, omit_defaults=True):
     """The member has removed everything."""
     parts: list[Progress] = msgspec.field(default_factory=list)
     conditions: list[Condition] = msgspec.field(default_factory=list)
-    """Applied: every object was accepted. Ready: every part has rolled out, and its replicas are ready."""
+    """Applied: every object was accepted (else Rejected, Immutable, Conflict, NotAllowed, SecretMissing,
+    HookRunning, HookFailed, Removing, Terminating, Contested, NotRecorded, RecordUnreadable or Misnamed). Failed
+    objects are tried again at least every 5 minutes, and the others run. Ready: every part has rolled out, and
+    its replicas are ready. A failed Job, or a Deployment past its progress deadline, gives Failed."""
     findings: list[Finding] | None = None
     """The answer to an inspection."""
 

@@ -17,7 +17,8 @@ class Room(Struct, omit_defaults=True):
 
     nodes: Annotated[int, msgspec.Meta(ge=0)]
     free: dict[str, str]
-    """Quantities by resource, such as cpu, memory and pods."""
+    """Quantities by resource. If cpu, memory, pods or ephemeral-storage is left out, it is unlimited. Any other
+    resource that is left out is absent."""
 
 
 class ClusterSpec(Struct, omit_defaults=True):
@@ -50,15 +51,18 @@ class ClusterStatus(Struct, omit_defaults=True):
     """The hub writes phase, failedOver and conditions. The member's agent writes the rest."""
 
     phase: Phase | None = None
+    """pending until its first heartbeat, offline while it is silent, and terminated once it has left."""
     failed_over: bool = False
     """The hub has decided to move its workloads."""
     conditions: list[Condition] = msgspec.field(default_factory=list)
+    """Ready, with the reason Pending, Running, Silent, FailedOver, Forced or Terminated. OnHold, PodsAnswer and
+    HubSuspect say why a silent member is not failed over."""
     version: str = ""
     regions: list[str] = msgspec.field(default_factory=list)
     zones: list[str] = msgspec.field(default_factory=list)
     """Where its nodes are. The Cluster's own zone and region labels win over these."""
     room: list[Room] | None = None
-    """Absent means unlimited."""
+    """What is free on its ready, untainted nodes, rounded down. Absent means unlimited."""
     room_at: datetime | None = None
     pod_ranges: Annotated[list[str], msgspec.Meta(max_length=MAX_POD_RANGES)] = msgspec.field(
         default_factory=list

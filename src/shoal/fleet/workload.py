@@ -26,23 +26,27 @@ class Selector(Struct, omit_defaults=True):
 class Preference(Struct, omit_defaults=True):
     name: str
     weight: Count = 1
-    """1 by default."""
+    """1 by default. A zone weighs as much as its heaviest cluster. At 0, a cluster gets only its min."""
     min: Count = 0
+    """The fewest replicas of each part. It moves running replicas, and never raises the total."""
     max: Count | None = None
+    """The most replicas of each part. 0 excludes the cluster, even from a duplicated Workload."""
     tier: Count = 0
-    """A higher tier gets only what the lower ones have no room for."""
+    """A higher tier gets only what the lower ones have no room for, and is scaled down first."""
 
 
 class Placement(Struct, omit_defaults=True):
     cluster_selector: Selector = msgspec.field(default_factory=Selector)
+    """Matches a Cluster's labels, and the zone or region of its nodes if they are all in one. Empty matches all."""
     spread: Literal["region", "zone", "cluster"] = "zone"
-    """zone by default."""
+    """zone, the default, divides over zones and then their clusters. region adds a level above. cluster ignores both."""
     rebalance: bool = False
     """Whether running replicas move to even out the shares."""
     clusters: list[Preference] = msgspec.field(default_factory=list)
     """A cluster that is not listed has weight 1."""
     failover: bool | None = None
-    """By default a stateless workload fails over, and a stateful one does not."""
+    """By default a stateless workload fails over, and a stateful one does not. true also lets a stateful one
+    move in a drain, or after its member leaves. No data moves with it."""
     mode: Literal["whole", "duplicated", "apart"] | None = None
     """whole: the replicas are divided, and a cluster that runs one part runs every part. duplicated: every selected
     cluster runs the manifests as written. apart: each part is divided on its own. The default is whole, except
@@ -82,12 +86,15 @@ class Adoption(Struct, omit_defaults=True):
 
 class WorkloadSpec(Struct, omit_defaults=True):
     replicas: Count | None = None
-    """For the first Deployment, StatefulSet or other divided object, in all. Others have their manifest's number."""
+    """For the first Deployment, StatefulSet or other divided object: the total, or each cluster's if duplicated.
+    Others have their manifest's number. Under an autoscaler it only sets the start, or stops it at 0."""
     placement: Placement = msgspec.field(default_factory=Placement)
     manifests: list[dict[str, Any]] = msgspec.field(default_factory=list)
+    """The objects to run. A Secret's data is refused here: name the Secret in secrets."""
     secrets: list[str] = msgspec.field(default_factory=list)
     """Secrets in the Workload's namespace that go along with it."""
     overrides: list[Override] = msgspec.field(default_factory=list)
+    """Patches for some clusters. They cannot rename or move an object, nor set a number that the hub divides."""
     adoptions: list[Adoption] = msgspec.field(default_factory=list)
     """`shoal fleet apply --adopt` writes these, and removes them once the members have acted."""
 
@@ -178,6 +185,12 @@ class WorkloadStatus(Struct):
     unplaced: int = 0
     clusters: list[Placed] = msgspec.field(default_factory=list)
     conditions: list[Condition] = msgspec.field(default_factory=list)
+    """Placed: every replica has a cluster (else InvalidSpec, HubBehind, NoCluster, NoRoom, Stranded or Stuck).
+    Applied: the members have the present spec (else Delivering, RollingOut, RolloutWaiting, Paused, SecretMissing,
+    NotDelivered, NoMember or an Assignment's reason). Ready: both hold, and it is ready on every member (else
+    their reason, NotReady or MemberOffline). Stalled: someone must act (InvalidSpec, HubBehind, HookFailed,
+    Immutable, NotAllowed or Failed). Whole: its parts run together (Whole, Duplicated or Bounded, else Apart or
+    Split)."""
     memory: Memory | None = None
 
 

@@ -143,7 +143,8 @@ def test_leaving_revokes_the_credential_and_deletes_no_workload(bare_fleet, run,
         as_agent(bare_fleet, "member-1") as agent,
     ):
         running = member.create(deployment())
-        assert "keep running there, unmanaged: shop/web" in run("leave", "member-1").out
+        said = run("leave", "member-1").out
+        assert "keep running there, unmanaged: shop/web" in said and "except stateful ones" in said
         eventually(lambda: refused(agent.list, names.ASSIGNMENTS, OWN))
         eventually(lambda: refused(agent.get, names.CLUSTERS, "member-1"))
         assert hub.get(names.CLUSTERS, "member-1")["spec"]["terminated"]

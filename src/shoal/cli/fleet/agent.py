@@ -18,7 +18,10 @@ def agent(
         str, typer.Option(metavar="DURATION", help="The least time between two reports of zones and room.")
     ] = "1m",
     renew_after: Annotated[
-        str, typer.Option(metavar="DURATION", help="Replace the token for the hub once it is this old.")
+        str,
+        typer.Option(
+            metavar="DURATION", help="Replace the hub's token at this age, or at a third of its life."
+        ),
     ] = "1d",
     checks: Annotated[
         bool, typer.Option(help="Dial other members' exported pods, to tell the hub whether they answer.")
@@ -27,7 +30,10 @@ def agent(
     *,
     member: options.MemberFlags,
 ) -> None:
-    """Run what the hub assigns to this member. The kubeconfig is the member's, where a join left the hub's."""
+    """Run what the hub assigns to this member. The kubeconfig is the member's.
+
+    Run two replicas, or the loss of one node fails the whole member over.
+    """
     require("fleet")
     from shoal.server.supervisor import become_supervisor
 

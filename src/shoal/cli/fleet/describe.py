@@ -14,7 +14,10 @@ def describe(
     context: options.KubeContext = None,
     namespace: Annotated[str | None, options.namespace_flag("Its namespace. Default: the context's.")] = None,
 ) -> None:
-    """Show each member's share of a Workload, and why it is not ready there."""
+    """Show each member's share of a Workload, and why it is not ready there.
+
+    It exits 0 either way. A tenant sees the causes of up to ten members.
+    """
     from datetime import UTC, datetime
 
     from shoal.fleet import describe as describing

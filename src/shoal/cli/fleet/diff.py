@@ -27,7 +27,11 @@ def diff(
     context: options.KubeContext = None,
     namespace: flags.Namespace = None,
 ) -> None:
-    """Show what apply would change, and which replicas would move. Exits 1 if anything would, and 2 on an error."""
+    """Show what apply would change, and which replicas would move.
+
+    It exits 1 if anything would, and 2 on an error. A Secret's data is never shown. The placement is a forecast:
+    room may change, and ties may break the other way. A tenant does not see it.
+    """
     from shoal.fleet.adoption.running import rehearse
     from shoal.fleet.packaging import applying, files
     from shoal.fleet.packaging.package import Choices, package

@@ -25,7 +25,11 @@ def dns(
     ] = "5s",
     nameserver: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME[=ADDRESS]", help="An NS record of the zone. May be repeated."),
+        typer.Option(
+            metavar="NAME[=ADDRESS,...]",
+            help="An NS record of the zone. A name inside the zone needs its addresses. "
+            "May be repeated. Default: ns.ZONE, with an address only if --listen names one.",
+        ),
     ] = None,
     subnet: Annotated[
         list[str] | None,
@@ -33,10 +37,18 @@ def dns(
     ] = None,
     subnets: Annotated[
         str | None,
-        typer.Option(metavar="FILE", help="Lines of SUBNET REGION [ZONE]. Read again when it changes."),
+        typer.Option(
+            metavar="FILE",
+            help="Lines of SUBNET REGION [ZONE], up to 8 MiB. Read again when it changes, unless it is then wrong.",
+        ),
     ] = None,
     min_addresses: Annotated[
-        int, typer.Option(metavar="N", help="Add farther addresses to the nearest, up to this many in all.")
+        int,
+        typer.Option(
+            metavar="N",
+            help="Add farther addresses to the nearest, up to this many in all. "
+            "Some resolvers shuffle them, so only 1 keeps all traffic near.",
+        ),
     ] = 2,
     checks: Annotated[
         bool, typer.Option(help="Connect to each load balancer, to see that it is alive.")
@@ -46,7 +58,10 @@ def dns(
     ] = "2s",
     state: Annotated[
         str | None,
-        typer.Option(metavar="FILE", help="Keep the zone here, to restart without the API server."),
+        typer.Option(
+            metavar="FILE",
+            help="Keep the zone here, to restart without the API server. One file for each replica.",
+        ),
     ] = None,
     rate_limit: Annotated[
         int | None,
@@ -59,7 +74,9 @@ def dns(
     rate_limit_slip: Annotated[
         int,
         typer.Option(
-            metavar="N", help="Over the limit, truncate one response in N and drop the rest. 0 drops all."
+            metavar="N",
+            help="Over the limit, truncate one response in N and drop the rest. 0 drops all. "
+            "Drops make real resolvers in that network time out.",
         ),
     ] = 1,
     rate_limit_exempt: Annotated[

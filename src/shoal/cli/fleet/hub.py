@@ -17,11 +17,16 @@ def hub(
         str,
         typer.Option(
             metavar="DURATION",
-            help="How long after its last heartbeat a cluster is failed over. At least four heartbeats.",
+            help="How long after its last heartbeat a cluster is failed over. It is offline after five eighths "
+            "of that. Allow at least four heartbeats.",
         ),
     ] = "40s",
     pending_after: Annotated[
-        str, typer.Option(metavar="DURATION", help="How long a replica may be unschedulable before it moves.")
+        str,
+        typer.Option(
+            metavar="DURATION",
+            help="How long a replica may be unschedulable before it moves. Five times that with elastic room.",
+        ),
     ] = "60s",
     shed_wait: Annotated[
         str,

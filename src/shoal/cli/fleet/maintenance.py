@@ -87,7 +87,10 @@ def drain(
 
 
 def leftovers(kubeconfig: options.Kubeconfig = None, context: options.KubeContext = None) -> None:
-    """List what moves, prunes and deletions have left on a member. The context is the member's."""
+    """List what moves, prunes and deletions have left on a member. The context is the member's.
+
+    It shows up to 1,000 objects of each workload, and needs no hub.
+    """
     from dataclasses import astuple
 
     from shoal.fleet import names

@@ -11,7 +11,9 @@ from shoal.report.words import some, span
 if TYPE_CHECKING:
     from shoal.fleet.cluster import Room, TokenLife
 
-ClusterName = Annotated[str, typer.Argument(metavar="CLUSTER", help="The member's name in the fleet.")]
+ClusterName = Annotated[
+    str, typer.Argument(metavar="CLUSTER", help="The member's name in the fleet, of up to 49 characters.")
+]
 MemberKubeconfig = Annotated[
     str | None, typer.Option(metavar="FILE", help="The member's kubeconfig. Default: the same as the hub's.")
 ]
@@ -26,7 +28,11 @@ def init(
     kubeconfig: options.Kubeconfig = None,
     context: options.KubeContext = None,
 ) -> None:
-    """Make a cluster the hub: install the fleet's kinds, and the hub controller's account."""
+    """Make a cluster the hub, or upgrade one.
+
+    It installs the fleet's kinds, the hub controller's account, and the admission policy shoal-fleet-orphan,
+    which makes --cascade=orphan safe. It starts no pod.
+    """
     from shoal.fleet import names
     from shoal.fleet.admin import install
     from shoal.kube.config.kubeconfig import load_config
@@ -83,7 +89,10 @@ def join(
     kubeconfig: options.Kubeconfig = None,
     context: options.KubeContext = None,
 ) -> None:
-    """Add a member to the hub that --context names, or renew its credential."""
+    """Add a member to the hub that --context names, or renew its credential.
+
+    A member is known by the UID of its kube-system namespace, and has one name at a time. It starts no pod.
+    """
     from pathlib import Path
 
     from shoal.fleet import names
@@ -199,7 +208,7 @@ def leave(
     typer.echo(f"{name} has left the fleet, and its credential is revoked. Nothing that it runs was deleted.")
     if left := departure.workloads:
         typer.echo(printable(f"These keep running there, unmanaged: {some(left, _MOST_NAMED)}."))
-        typer.echo("The hub places their replicas afresh on the other clusters, stateful ones included.")
+        typer.echo("The hub starts their replicas elsewhere, except stateful ones that have not opted in.")
     if not reached:
         typer.echo("Stop its agent. To remove the agent's rights too, run this again with --member-context.")
 

@@ -28,7 +28,7 @@ Name = Annotated[
     typer.Option(
         "--name",
         metavar="NAME",
-        help="Default: the Workload that has these objects, else the first Deployment's.",
+        help="The Workload's name. Default: the one that has these objects, else the first Deployment's.",
     ),
 ]
 Replicas = Annotated[
@@ -51,13 +51,20 @@ Whole = Annotated[
 SpreadOver = Annotated[Spread | None, typer.Option(help="What to spread over. Default: zone.")]
 Preferences = Annotated[
     list[str] | None,
-    typer.Option(metavar="NAME[,weight=N,min=N,max=N,tier=N]", help="A preference. May be repeated."),
+    typer.Option(
+        metavar="NAME[,weight=N,min=N,max=N,tier=N]",
+        help="A preference, which excludes no other cluster. May be repeated.",
+    ),
 ]
 Rebalance = Annotated[
     bool | None, typer.Option("--rebalance/--no-rebalance", help="Move running replicas to even out shares.")
 ]
 Failover = Annotated[
-    bool | None, typer.Option("--failover/--no-failover", help="Default: only if it is stateless.")
+    bool | None,
+    typer.Option(
+        "--failover/--no-failover",
+        help="Move it when its cluster fails, even without its data. Default: only if it is stateless.",
+    ),
 ]
 Secrets = Annotated[
     list[str] | None,

@@ -21,7 +21,11 @@ def plan(
     more: Annotated[list[str] | None, typer.Argument(metavar="[FILE]...", help="More of the same.")] = None,
     output: options.Output = options.Format.TEXT,
 ) -> None:
-    """Show where Workloads would run, from their manifests and the Clusters'. It needs no hub."""
+    """Show where Workloads would run, from their manifests and the Clusters'. It needs no hub.
+
+    A Cluster with no status is running, and has unlimited room. A Workload's status.clusters is what runs now.
+    It exits 1 if a replica is unplaced, and 2 for bad input.
+    """
     from datetime import UTC, datetime
 
     import msgspec

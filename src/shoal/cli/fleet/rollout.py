@@ -27,7 +27,7 @@ def status(
     context: options.KubeContext = None,
     namespace: Namespace = None,
 ) -> None:
-    """Wait until the newest change is ready on every member. Exit 1 if it cannot be."""
+    """Wait until the newest change is ready on every member. Exit 1 if the Workload stalls or is deleted."""
     from shoal.fleet.rollouts.following import follow
     from shoal.kube.config.kubeconfig import load_config
 
@@ -47,7 +47,7 @@ def history(
     context: options.KubeContext = None,
     namespace: Namespace = None,
 ) -> None:
-    """List a Workload's revisions."""
+    """List a Workload's revisions. CHANGE-CAUSE is its annotation kubernetes.io/change-cause."""
     import msgspec
 
     from shoal.fleet.rollouts.history import as_table, numbered, read
@@ -107,7 +107,10 @@ def pause(
     context: options.KubeContext = None,
     namespace: Namespace = None,
 ) -> None:
-    """Let no change reach another cluster. Scaling and failover go on."""
+    """Let no change reach another cluster. Scaling and failover go on.
+
+    It sets the annotation fleet.shoal.dev/paused, so a Workload from Git stays in sync.
+    """
     name, changed = _set_paused(name, True, kubeconfig, context, namespace)
     typer.echo(f"workload/{name} {'paused' if changed else 'is already paused'}")
 

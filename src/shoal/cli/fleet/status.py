@@ -18,7 +18,10 @@ def status(
         str | None, options.namespace_flag("Show only its workloads and services. Default: all.")
     ] = None,
 ) -> None:
-    """Show the clusters, exported services, and whether each workload survives a zone's loss. Exits 1 on a fault."""
+    """Show the clusters, workloads and exported services. Exits 1 on a fault.
+
+    A workload survives a zone's loss if, whichever zone goes, each of its parts keeps a ready replica.
+    """
     from datetime import UTC, datetime
 
     from shoal.fleet.status import judge, look

@@ -1,4 +1,4 @@
-"""The fleet's accounts, and all that each may do. docs/start/fleet.md says what each rule is for."""
+"""The fleet's accounts, and all that each may do. docs/reference/fleet.md sums them up."""
 
 from shoal.fleet import names
 from shoal.fleet.services.names import MCS_GROUP
