@@ -19,6 +19,7 @@ _SLOW = (
     "gateway/moving/test_moving.py",
     "mesh/test_blind_spots.py",
     "fleet/whole/test_losses.py",
+    "manual/test_fleet.py",
     "sharding/test_replicas.py",
     "fleet/whole/test_keeping.py",
     "cli/test_chaos.py",

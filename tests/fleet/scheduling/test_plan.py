@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import subprocess
 import sys
 from collections import Counter
@@ -82,12 +81,6 @@ def test_case(check):
     seen = answer["w0"] | {"counts_any_order": sorted(totals.values(), reverse=True), "per_zone": zones}
     assert {key: seen[key] for key in check["expect"]} == check["expect"]
     assert planned(json.dumps(documents[::-1])) == answer
-
-
-def test_the_manual_s_example_prints_what_it_shows():
-    page = (Path(__file__).parents[3] / "docs/concepts/fleet-placement.md").read_text()
-    source, shown = re.search(r"```yaml\n(.*?)```.*?\$ shoal[^\n]*\n(.*?)```", page, re.DOTALL).groups()
-    assert run(source, "-f", "-").stdout == shown
 
 
 def test_workloads_take_room_from_each_other_and_namesakes_get_their_namespace():

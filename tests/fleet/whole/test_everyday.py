@@ -2,7 +2,6 @@
 
 import base64
 import json
-import os
 import re
 import subprocess
 import sys
@@ -15,7 +14,6 @@ import yaml
 from shoal.fleet import names
 from shoal.kube.errors import NotFound
 from shoal.process.tether import spawn
-from shoal.sandbox.binaries import binary
 from tests.fleet.commands import shoal_fleet, workload
 from tests.fleet.whole.user import (
     MEMBERS,
@@ -37,8 +35,6 @@ from tests.fleet.whole.user import (
 
 # Starting four control planes has time limits of its own, and is not the first test's doing.
 pytestmark = pytest.mark.timeout(240, func_only=True)
-
-MANUAL = Path(__file__).parents[3] / "docs" / "start/fleet.md"
 
 
 def each(count):
@@ -73,28 +69,6 @@ def shop(admin):
         print(f"--- {name}\n{log[-3000:]}")
     tenant.remove()
     assert len(logs) == 4 and not any("Traceback" in log for log in logs.values())
-
-
-def test_the_quick_start_works_as_written(printed, admin, shop, tmp_path):
-    section = MANUAL.read_text().partition("## Quick start")[2]
-    assert "`shoal sandbox --clusters 3`" in section
-    script = re.search(r"```sh\n(.*?)```", section, re.DOTALL)[1]
-    path = os.pathsep.join([str(Path(sys.executable).parent), str(binary("kubectl").parent), os.defpath])
-    result = subprocess.run(
-        ["bash", "-e", "-o", "pipefail", "-c", f"{printed}\n{script}"],
-        env={"PATH": path, "HOME": str(tmp_path)},
-        capture_output=True,
-        text=True,
-    )
-    assert result.returncode == 0, result
-    assert all(name in result.stdout for name in MEMBERS)
-
-    shop.namespace = "default"
-    shop.await_ready({TWO: 9, THREE: 9})
-    becomes(lambda: shop.objects(ONE), {})
-    shop.wait()
-    (report,) = admin.status()["workloads"]
-    assert (report["readyReplicas"], report["survivesZoneLoss"]) == (18, True)
 
 
 def test_kubectl_scales_a_workload_and_waits_until_the_pods_are_ready(shop):
