@@ -92,17 +92,21 @@ def test_routing_follows_the_load_and_never_overloads_on_a_guess(rig):
     eventually(lambda: router.metrics().total("shoal_route_load_readable") == 0)
     assert safe_anywhere(even) and outcome(even.endpoints())[0] == pytest.approx(0.4)
 
-    callers = {even: EVEN, lone: ONLY_A, moving: EVEN, big: EVEN, quiet: EVEN}
-    with (
-        MetricsApi(rig.plane, resolution=0.5) as metrics,
-        calling(rig, metrics, callers, {quiet: 0.06}) as worst,
-    ):
-        eventually(lambda: '"limit":2' in str(written(quiet)), 240)
+    callers = {even: EVEN, lone: ONLY_A, moving: EVEN, big: EVEN, quiet: ONLY_A}
+    cores = {quiet: 0.06}
+
+    def has_room_after_a_rush():
+        raised = '"borne"' in str(written(quiet))
+        cores[quiet] = 0.9 if not raised and time.monotonic() % 30 < 10 else 0.06
+        return raised
+
+    with MetricsApi(rig.plane, resolution=0.5) as metrics, calling(rig, metrics, callers, cores) as worst:
+        eventually(has_room_after_a_rush, 240)
         eventually(
             lambda: all(map(local, (even, moving, big, quiet))) and source(router, lone) == "load", 240
         )
         router.stop()
-        assert max(worst.values()) <= WITHIN
+        assert max(worst[each] for each in (even, lone, moving, big)) <= WITHIN
         assert "kind: PodMetrics" in rig.plane.kubectl(
             "get", "--raw", "/apis/metrics.k8s.io/v1beta1/pods"
         ).replace('"', "")

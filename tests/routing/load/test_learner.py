@@ -21,6 +21,15 @@ def settled(counts=(4, 4, 4), callers=EVEN, seed=0, **options):
     return service
 
 
+def far_from_busy():
+    """Its one caller has sent eight times as much as it does now."""
+    service = Simulated(random.Random(0), (2, 2, 2), ONLY_A, busy=0.05, idle=0.1)
+    for service.traffic, readings in ((1, 30), (8, 12), (1, 16)):
+        service.run(readings)
+    assert (service.in_zone, service.limit) == (1, 2)
+    return service
+
+
 def test_services_of_all_sorts_settle_within_the_limit_near_the_best_plan_and_rest():
     services = [any_service(seed) for seed in range(16)]
     for service in services:
@@ -71,9 +80,9 @@ def test_restarts_during_the_trials_neither_overload_nor_start_them_again():
     assert service.learner.learned.zones
 
 
-@pytest.mark.parametrize("busy", [0.6, 0.05], ids=["measured", "far from busy"])
-def test_when_readings_stop_the_plan_is_safe_anywhere_until_they_return(busy):
-    service = settled(busy=busy)
+@pytest.mark.parametrize("make", [settled, far_from_busy])
+def test_when_readings_stop_the_plan_is_safe_anywhere_until_they_return(make):
+    service = make()
     service.silent = True
     service.run(8)
     service.callers, writes = ONLY_A, service.writes
@@ -109,30 +118,53 @@ def test_cpu_that_ignores_requests_is_no_evidence_of_callers_or_of_room(counts):
     assert service.writes == writes
 
 
-def test_a_service_that_is_far_from_busy_is_local_after_one_trial_until_it_gets_busy():
-    service = Simulated(random.Random(0), (2, 2, 2), ONLY_A, busy=0.08)
-    service.run(22)
-    assert (service.in_zone, service.limit) == (1, 2)
-    service.traffic = 8
+@pytest.mark.parametrize("may_steer", [True, False])
+@pytest.mark.parametrize("idle", [0.05, 0.5, 1])
+def test_pods_that_wait_for_a_database_and_so_look_idle_keep_the_usual_limit(idle, may_steer):
+    service = Simulated(random.Random(0), (2, 2, 2), ONLY_A, busy=0.03, idle=idle)
+    service.may_steer = may_steer
+    service._plan()
+    for _ in range(150):
+        service.step()
+        assert service.overload <= LIMIT + TINY
+
+
+def test_a_service_that_is_far_from_busy_stays_local_until_a_pod_could_get_more_than_it_has_borne():
+    service = far_from_busy()
+    writes = service.writes
+    service.restart()
+    service.run(20)
+    assert service.writes == writes
+    service.traffic = 4
     service.run(3)
-    assert service.overload <= LIMIT + TINY
-    # A quiet hour after that does not bring the higher limit back.
-    service.run(10)
-    service.traffic = 1
+    assert service.overload <= LIMIT + TINY and service.learner.retreat
+
+
+def test_what_pods_have_borne_says_nothing_of_those_that_replace_them():
+    service = far_from_busy()
+    for _ in range(6):
+        service.replace_oldest_pod()
     service.run(30)
     assert service.limit == LIMIT
 
 
-@pytest.mark.parametrize(("idle", "limit"), [(0.3, 2), (1, LIMIT)])
-def test_where_no_trial_can_run_only_cpu_that_has_risen_with_traffic_shows_room(idle, limit):
-    service = Simulated(random.Random(0), (2, 2, 2), ONLY_A, busy=0.03, idle=idle)
+@pytest.mark.parametrize(("first", "limit"), [(1, 2), (8, LIMIT)], ids=["a rush", "a long warm-up"])
+def test_where_no_trial_can_run_only_cpu_that_has_risen_and_fallen_shows_room(first, limit):
+    service = Simulated(random.Random(0), (2, 2, 2), ONLY_A, busy=0.03, idle=0.1)
     service.may_steer = False
     service._plan()
-    service.run(15)
-    assert service.limit == LIMIT
-    service.traffic = 3
-    service.run(15)
+    for service.traffic in (first, 8, 1):
+        assert service.limit == LIMIT
+        service.run(15)
     assert service.limit == limit
+
+
+def test_a_quiet_night_does_not_replace_a_measured_plan_that_is_local():
+    service = settled(busy=0.05, idle=0.1)
+    writes = service.writes
+    for service.traffic in (8, 1, 8):
+        service.run(20)
+    assert (service.writes, service.in_zone) == (writes, pytest.approx(1))
 
 
 def test_a_small_service_that_has_long_been_busy_starts_no_trial_in_a_quiet_hour():

@@ -117,9 +117,14 @@ class Loads:
             note = "Demand is unknown. The controller measures it where its hints are applied and could gain."
         notes = [*situation.notes, note]
         if learned.limit is not None and learned.limit > situation.limit:
-            why = "a trial" if learned.trial is not None else "all callers in one zone"
+            trial = learned.trial is not None
+            why = (
+                "have CPU to spare for a trial"
+                if trial
+                else "have borne more than that would give any of them"
+            )
             notes = [each for each in notes if not each.startswith("The limit is")]
-            notes.append(f"The limit is {learned.limit * 100:g}%: its pods have the CPU to spare for {why}.")
+            notes.append(f"The limit is {learned.limit * 100:g}%: its pods {why}.")
             changes["limit"] = learned.limit
         if learner.busy is not None:
             readings.append(f"Its pods use {learner.busy:.0%} of the CPU that they can count on.")

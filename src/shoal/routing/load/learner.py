@@ -98,7 +98,7 @@ class Learner:
         self._tried_on: frozenset[str] | None = None
         self._paused: int | None = None
         self._cores = self._tried_at = 0.0
-        self._trend = room.Trend()
+        self._trend = room.Trend(stored.borne)
         self._age = _LEARNING if stored.zones or stored.tried else 0
 
     @property
@@ -118,10 +118,6 @@ class Learner:
     def _underrated(self) -> float:
         return _UNDERRATED if self._size > len(self._zones) else _UNDERRATED_BY_FEW
 
-    @property
-    def _peak(self) -> float | None:
-        return None if self.busy is None else max(self.busy, self._trend.peak)
-
     def see(self, ready: Collection[Endpoint], terms: Terms, now: float) -> None:
         """Notes the endpoints and the hints that they carry from now on."""
         zones = tuple(zone for zone in terms.problem.zones if zone)
@@ -140,7 +136,7 @@ class Learner:
         learned = self.learned
         allowed = terms.may_raise_for_locality if learned.phase is None else terms.may_raise_for_trial
         if (learned.limit is not None and not allowed) or (learned.phase is not None and not terms.may_steer):
-            self.learned = changed(learned, limit=None, phase=None, trial=None)
+            self.learned = changed(learned, limit=None, borne=0.0, phase=None, trial=None)
         elif learned.limit is not None and learned.phase is not None:
             # With more endpoints a trial needs less, and room is checked only for what it needs.
             needed = min(learned.limit, room.to_leave_one_out(self._size))
@@ -173,20 +169,20 @@ class Learner:
     def _check_room(self) -> None:
         learned = self.learned
         held = learned.limit if learned.phase is None else None
-        # A quiet hour does not make a Service far from busy.
-        busy = self._peak if held is None else self.busy
-        allowed = self._terms.may_raise_for_locality
-        limit = room.for_locality(self._terms.problem, busy, held) if allowed else None
+        allowed, borne = self._terms.may_raise_for_locality, self._trend.borne
+        limit = room.for_locality(self._terms.problem, self.busy, borne, held) if allowed else None
         if limit is None:
             if held is not None:
-                self.learned = changed(learned, limit=None, tried=False)
-                self.retreat = "Its pods are no longer known to have the CPU for all callers in one zone."
+                self.learned = changed(learned, limit=None, borne=0.0, tried=False)
+                self.retreat = "Its pods are no longer known to have room for all callers in one zone."
             # Load that hovers at the edge must not flip the plan.
             self._room_wait = _ROOM_WAIT if held is not None or self.busy is not None else self._room_wait
         elif held is None and self._room_wait:
             self._room_wait -= 1
-        elif limit != held and (held is not None or self._follows_requests()):
-            self.learned, self.retreat = Learned(format=1, limit=limit), ""
+        elif held is None and not self._should_raise():
+            self._room_wait = _ROOM_WAIT
+        elif limit != held:
+            self.learned, self.retreat = Learned(format=1, limit=limit, borne=round(borne, 4)), ""
         raised = self.learned.phase is not None and self.learned.limit is not None
         if raised and not room.for_trial(self._size, self.busy, running=True):
             # Load that comes and goes must not start trials for ever, so they are resumed only once.
@@ -194,13 +190,13 @@ class Learner:
             self.learned = changed(learned, phase=None, trial=None, limit=None, tried=tried)
             self._paused = None if tried else learned.phase
 
-    def _follows_requests(self) -> bool:
-        """Whether CPU has been seen to follow requests. Pods that only wait for a disk look idle under any load."""
-        if self._estimator and self._clear_for > _PAST_SPIKES:
-            return True
-        # Background work can rise too, so a rise counts only where no trial can give a better answer.
+    def _should_raise(self) -> bool:
+        if zones := self.learned.zones:
+            # A measured plan that is local already should not be given up every night.
+            return self._cost(zones, zones) >= _GAIN
+        # Background work can rise too. Where trials run, they must have shown that the CPU follows requests.
         has_trials = self._terms.may_steer and 2 <= len(self._zones) <= MAX_HINTS and self._could_gain()
-        return self._trend.has_risen and not has_trials
+        return self._clear_for > _PAST_SPIKES or not has_trials
 
     def _take(self, fresh: Mapping[str, Sample], now: float) -> None:
         found = self._history.observations(fresh)
@@ -349,7 +345,8 @@ class Learner:
         running = self.learned.phase is not None
         if self.too_small:
             # A Service that has long been too busy does not start trials in each quiet hour.
-            busy = self.busy if running or self._age <= _LAST_START else self._peak
+            late = not running and self._age > _LAST_START
+            busy = max(self.busy, self._trend.peak) if late and self.busy is not None else self.busy
             limit = room.for_trial(self._size, busy, running)
             if limit is None or not terms.may_raise_for_trial:
                 self.learned = changed(self.learned, phase=None, trial=None, limit=None)
