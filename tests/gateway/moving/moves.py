@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from shoal.gateway.moving.fence import BINDINGS, POLICIES, policy_name
@@ -21,15 +22,19 @@ APIS = {
     "Gadget": "/apis/move.test/v1",
 }
 CONTAINERS = [{"name": "main", "image": "none"}]
+HELD = {"finalizers": ["move.test/tear-down"]}
 
-# Dies without any clean-up, at the first line of progress that starts so, or after so many writes to objects.
-_KILLED = """
-import os, runpy, sys, typer
+# Waits for its input to end at the first line of progress that starts so. It adds lines for what has none.
+_PAUSING = """
+import runpy, sys, typer
+from shoal.gateway.following.switching import Gateways
 from shoal.gateway.moving.side import Side
-at, echo, write, writes = sys.argv.pop(1), typer.echo, Side._write, []
+at, echo, write, switch, writes = sys.argv.pop(1), typer.echo, Side._write, Gateways.switch, []
 def say(line, **options):
-    if line.startswith(at):
-        os.kill(os.getpid(), 9)
+    if line.startswith(at) and not sys.stdin.closed:
+        print("paused", flush=True)
+        sys.stdin.read()
+        sys.stdin.close()
     echo(line, **options)
 async def counted(self, verb, resource, *args):
     answer = await write(self, verb, resource, *args)
@@ -37,7 +42,11 @@ async def counted(self, verb, resource, *args):
         writes.append(verb)
         say(f"write {len(writes)}", err=True)
     return answer
-typer.echo, Side._write = say, counted
+async def switched(*args):
+    warnings = await switch(*args)
+    say("switched", err=True)
+    return warnings
+typer.echo, Side._write, Gateways.switch = say, counted, switched
 runpy.run_module("shoal", run_name="__main__")
 """
 
@@ -119,11 +128,13 @@ class Team:
         )
         eventually(lambda: self.home.items("ServiceAccount") and self.home.items("ConfigMap"))
 
-    def command(self, verb, *flags, killed_at=None):
-        program = ["-c", _KILLED, killed_at] if killed_at else ["-m", "shoal"]
+    def _arguments(self, verb, *flags):
         where = ["--from=home", "--to=east"] if verb == "move" else []
         common = [f"--dir={self.directory}", f"--kubeconfig={self.rig.clusters}"]
-        command = [sys.executable, *program, "namespace", verb, self.name, *where, *common, *flags]
+        return ["namespace", verb, self.name, *where, *common, *flags]
+
+    def command(self, verb, *flags):
+        command = [sys.executable, "-m", "shoal", *self._arguments(verb, *flags)]
         result = subprocess.run(command, capture_output=True, text=True, check=False)
         assert "Traceback" not in result.stderr, result.stderr
         return result
@@ -138,6 +149,54 @@ class Team:
         assert result.returncode == 1 and result.stdout, result.stdout + result.stderr
         return "\n".join(json.loads(result.stdout)["obstacles"])
 
-    def kill(self, verb, at):
-        result = self.command(verb, "--yes", killed_at=at)
-        assert result.returncode == -9, result.stdout + result.stderr
+    @contextmanager
+    def paused(self, verb, at, *flags):
+        """The process, which goes on with `communicate`. Otherwise it is killed where it stands."""
+        command = [sys.executable, "-c", _PAUSING, at, *self._arguments(verb, "--yes", *flags)]
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        with subprocess.Popen(command, text=True, **pipes) as process:
+            try:
+                assert (line := process.stdout.readline()) == "paused\n", (at, line, *process.communicate())
+                yield process
+            finally:
+                process.kill()
+
+    def kill(self, verb, at, *flags):
+        with self.paused(verb, at, *flags):
+            pass
+
+
+def add_widgets(view):
+    """Two that own each other, with finalizers and a status, and a ConfigMap that one owns."""
+    first = view.add("Widget", "first", HELD, spec={"size": 0})
+    second = view.add("Widget", "second", HELD | {"ownerReferences": owned_by(first)}, spec={"size": 2})
+    view.patch("Widget", "first", metadata={"ownerReferences": owned_by(second)}, spec={"size": 1})
+    view.patch("Widget", "first/status", status={"observedGeneration": 2, "outside": f"db-{uid(first)}"})
+    view.patch("Widget", "second/status", status={"observedGeneration": 0})
+    view.add(
+        "ConfigMap",
+        "child",
+        {"ownerReferences": owned_by(second), "labels": {"of": uid(second)}},
+        data={"a": "b"},
+    )
+
+
+def contents(view):
+    """What `add_widgets` made, with each uid of a Widget as its name."""
+    objects = [*view.items("Widget").values(), view.get("ConfigMap", "child")]
+    names = {f'"{uid(obj)}': obj["metadata"]["name"] for obj in objects}
+    for obj in objects:
+        metadata = obj["metadata"]
+        if "observedGeneration" in obj.get("status", ()):
+            obj["status"]["observedGeneration"] = (
+                obj["status"]["observedGeneration"] == metadata["generation"]
+            )
+        metadata["managedFields"] = sorted(
+            json.dumps(entry | {"time": ""}) for entry in metadata["managedFields"]
+        )
+        for key in ("resourceVersion", "creationTimestamp", "generation"):
+            metadata.pop(key, None)
+    text = json.dumps(objects, sort_keys=True)
+    for old, name in names.items():
+        text = text.replace(old, f'"{name}')
+    return json.loads(text)

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from shoal.gateway.moving.ledger import Ledger
 from shoal.gateway.moving.portable import first_loss, is_made_afresh, portable, status_for
 from shoal.gateway.moving.references import translated
+from shoal.gateway.moving.volumes import CLAIMS
 from shoal.kube.resources import CONFIG_MAPS, PODS, SERVICES, SLICES, Resource
 from tests.properties import examples
 
@@ -81,7 +82,8 @@ def test_a_copy_may_gain_fields_but_not_lose_or_change_any():
 
 
 def controlled_by(api_version, kind):
-    return {"ownerReferences": [{"apiVersion": api_version, "kind": kind, "uid": OLD, "controller": True}]}
+    owner = {"apiVersion": api_version, "kind": kind, "name": "owner", "uid": OLD, "controller": True}
+    return {"ownerReferences": [owner]}
 
 
 @pytest.mark.parametrize(
@@ -98,6 +100,8 @@ def controlled_by(api_version, kind):
             "",
             True,
         ),
+        (CLAIMS, controlled_by("v1", "Pod") | {"name": "owner-scratch"}, "", True),
+        (CLAIMS, controlled_by("v1", "Pod") | {"name": "results"}, "", False),
         (CONFIG_MAPS, {"ownerReferences": [{"uid": OTHER}]}, "", True),
         (CONFIG_MAPS, {"ownerReferences": [{"uid": OTHER}, {"uid": OLD}]}, "", False),
     ],

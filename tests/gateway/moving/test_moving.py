@@ -1,40 +1,15 @@
 """Moves between two real clusters, each with its controllers and a simulated node, behind a real gateway."""
 
-import base64
 import json
-import threading
-import time
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from ssl import PROTOCOL_TLS_SERVER, SSLContext
 
-import pytest
 import yaml
 
-from shoal.gateway.moving.fence import BINDINGS, policy_name
-from shoal.net.certificates import Authority
-from tests.gateway.moving.moves import CONTAINERS, Team, define, owned_by, uid
-from tests.gateway.rig import CRDS, RBAC, Rig, unique
+from tests.gateway.moving.admission import unchangeable_namespace
+from tests.gateway.moving.moves import CONTAINERS, HELD, add_widgets, contents, define, owned_by, uid
+from tests.gateway.rig import CRDS, RBAC, unique
 from tests.waiting import eventually
 
 VOLUMES = "/api/v1/persistentvolumes"
-ADMISSION = "/apis/admissionregistration.k8s.io/v1"
-HELD = {"finalizers": ["move.test/tear-down"]}
-
-
-@pytest.fixture(scope="module")
-def rig(tmp_path_factory):
-    with Rig(tmp_path_factory.mktemp("moving"), ("home", "east"), follow=True, nodes=1) as rig:
-        for direct in rig.direct.values():
-            define(direct, "Widget")
-        yield rig
-        assert "Traceback" not in rig.gateway.log
-
-
-@pytest.fixture
-def team(rig):
-    return Team(rig)
 
 
 def workload(name, replicas=1, **pod):
@@ -61,40 +36,11 @@ def claim(view, name, **source):
     return f"{VOLUMES}/{volume}"
 
 
-def add_widgets(view):
-    """Two that own each other, with finalizers and a status, and a ConfigMap that one owns."""
-    first = view.add("Widget", "first", HELD, spec={"size": 0})
-    second = view.add("Widget", "second", HELD | {"ownerReferences": owned_by(first)}, spec={"size": 2})
-    view.patch("Widget", "first", metadata={"ownerReferences": owned_by(second)}, spec={"size": 1})
-    view.patch("Widget", "first/status", status={"observedGeneration": 2, "outside": f"db-{uid(first)}"})
-    view.patch("Widget", "second/status", status={"observedGeneration": 0})
-    view.add(
-        "ConfigMap",
-        "child",
-        {"ownerReferences": owned_by(second), "labels": {"of": uid(second)}},
-        data={"a": "b"},
-    )
-
-
-def contents(view):
-    """What `add_widgets` made, with each uid of a Widget as its name."""
-    objects = [*view.items("Widget").values(), view.get("ConfigMap", "child")]
-    names = {f'"{uid(obj)}': obj["metadata"]["name"] for obj in objects}
-    for obj in objects:
-        metadata = obj["metadata"]
-        if "observedGeneration" in obj.get("status", ()):
-            obj["status"]["observedGeneration"] = (
-                obj["status"]["observedGeneration"] == metadata["generation"]
-            )
-        metadata["managedFields"] = sorted(
-            json.dumps(entry | {"time": ""}) for entry in metadata["managedFields"]
-        )
-        for key in ("resourceVersion", "creationTimestamp", "generation"):
-            metadata.pop(key, None)
-    text = json.dumps(objects, sort_keys=True)
-    for old, name in names.items():
-        text = text.replace(old, f'"{name}')
-    return json.loads(text)
+def left_over(view, path):
+    """The volume as an earlier stay of its claim has left it on the other cluster."""
+    volume = view.endpoint.get(path)
+    spec = volume["spec"] | {"persistentVolumeReclaimPolicy": "Retain"}
+    return {"metadata": {"name": volume["metadata"]["name"]}, "spec": spec}
 
 
 def write_chart(chart):
@@ -134,6 +80,9 @@ def test_everything_arrives_helm_upgrades_it_and_the_old_copy_goes_without_its_f
     home.add("Widget", "leaving", HELD, spec={})
     home.delete("Widget", "leaving")
     home.add("Job", "done", spec=job())
+    shell = [CONTAINERS[0] | {"args": ["a < b && c > d"]}]
+    home.add("StatefulSet", "db", spec=workload("db", 0, containers=shell))
+    revisions = eventually(lambda: home.items("ControllerRevision")).keys()
     home.add("Pod", "bare", spec={"containers": CONTAINERS})
     volume = claim(home, "data", nfs={"server": "nfs.invalid", "path": "/data"})
     home.add("ResourceQuota", "full", spec={"hard": {"count/secrets": "1"}})
@@ -188,6 +137,11 @@ def test_everything_arrives_helm_upgrades_it_and_the_old_copy_goes_without_its_f
     selector = f"?labelSelector=batch.kubernetes.io/controller-uid={uid(east.get('Job', 'done'))}"
     assert east.items("Pod", selector).keys() == {finished}
 
+    east.patch("StatefulSet", "db", spec={"replicas": 1})
+    eventually(lambda: "db-0" in running(east))
+    assert east.items("ControllerRevision").keys() == revisions
+    assert east.get("StatefulSet", "db")["status"].get("collisionCount", 0) == 0
+
     assert running(home) == old_pods
     for method, path, body in (
         ("POST", home.path("ConfigMap"), home.body("ConfigMap", "new")),
@@ -228,7 +182,7 @@ def test_everything_arrives_helm_upgrades_it_and_the_old_copy_goes_without_its_f
     assert "has been removed" in team.command("undo", "--yes").stderr
 
 
-def test_all_that_is_in_the_way_is_named_at_once_and_nothing_is_changed(rig, team):
+def test_all_that_is_in_the_way_is_named_at_once_and_nothing_is_changed(rig, team, tmp_path):
     home, east, name = team.home, team.east, unique("only-home")
     define(home.endpoint, "Gadget")
     home.add("Gadget", "lonely")
@@ -237,6 +191,17 @@ def test_all_that_is_in_the_way_is_named_at_once_and_nothing_is_changed(rig, tea
     request = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
     home.add("PersistentVolumeClaim", "classy", spec=request | {"storageClassName": name})
     claim(home, "pinned", hostPath={"path": "/nonexistent"})
+    outdated = east.endpoint.ok(
+        "POST", VOLUMES, left_over(home, claim(home, "old", hostPath={"path": "/old"}))
+    )
+    eventually(
+        lambda: (
+            east.endpoint.get(f"{VOLUMES}/{outdated['metadata']['name']}")["status"]["phase"] == "Released"
+        )
+    )
+    home.add("ServiceAccount", "hook")
+    eventually(lambda: home.add("Pod", "hook", spec={"containers": CONTAINERS, "serviceAccountName": "hook"}))
+    home.delete("ServiceAccount", "hook")
     role = home.endpoint.ok("POST", f"{RBAC}/clusterroles", {"metadata": {"name": name}})
     home.add("ConfigMap", "owned", {"ownerReferences": owned_by(role)})
     home.add("RoleBinding", "bound", roleRef={"kind": "ClusterRole", "name": name})
@@ -255,7 +220,8 @@ def test_all_that_is_in_the_way_is_named_at_once_and_nothing_is_changed(rig, tea
     home.endpoint.ok("POST", apis, {"metadata": {"name": "v1.down.test"}, "spec": api})
     try:
         eventually(lambda: b"down.test" in home.endpoint.call("GET", "/apis").body)
-        obstacles = team.refused("move")
+        with unchangeable_namespace(team, tmp_path):
+            obstacles = team.refused("move", "--skip=secrets")
     finally:
         home.endpoint.ok("DELETE", f"{apis}/v1.down.test")
         home.endpoint.ok("DELETE", f"{CRDS}/gadgets.move.test")
@@ -271,6 +237,9 @@ def test_all_that_is_in_the_way_is_named_at_once_and_nothing_is_changed(rig, tea
         "node port 30007 of services web is in use",
         "cluster IP 10.96.0.77 of services web is in use",
         "secrets theirs already exists",
+        "of the claim old is on east with the data of an earlier time",
+        "would refuse pods hook, whose service account hook",
+        "needs a cost centre",
         "the API down.test on home does not answer",
         "the APIService v1.down.test calls a Service in the namespace",
     ):
@@ -282,6 +251,7 @@ def test_an_undo_carries_back_what_the_target_has_taken(rig, team):
     home, east, gateway = team.home, team.east, team.gateway
     add_widgets(home)
     home.add("ConfigMap", "doomed")
+    home.add("ResourceQuota", "tight", spec={"hard": {"count/secrets": "0"}})
     home.add("ConfigMap", "replaced", data={"a": "old"}, immutable=True)
     home.add("Pod", "bare", spec={"containers": CONTAINERS})
     balanced = {"type": "LoadBalancer", "ports": [{"port": 80, "nodePort": 30008}]}
@@ -305,7 +275,10 @@ def test_an_undo_carries_back_what_the_target_has_taken(rig, team):
     gateway.delete("StatefulSet", "db")
     eventually(lambda: "db-0" not in east.items("Pod") and not east.items("ControllerRevision"))
     gateway.patch("Widget", "first", spec={"size": 5})
-    gateway.add("Secret", "new", {"ownerReferences": owned_by(gateway.get("Widget", "second"))})
+    gateway.patch("ResourceQuota", "tight", spec={"hard": {"count/secrets": "1"}})
+    eventually(
+        lambda: gateway.add("Secret", "new", {"ownerReferences": owned_by(gateway.get("Widget", "second"))})
+    )
     gateway.delete("ConfigMap", "doomed")
     gateway.delete("ConfigMap", "replaced")
     gateway.add("ConfigMap", "replaced", data={"a": "new"}, immutable=True)
@@ -323,135 +296,8 @@ def test_an_undo_carries_back_what_the_target_has_taken(rig, team):
     assert gateway.takes_writes() and not (home.is_fenced() or east.is_fenced() or east.items("Widget"))
     labels = east.endpoint.get(f"/api/v1/namespaces/{team.name}")["metadata"]["labels"]
     assert labels.keys() == {"was", "kubernetes.io/metadata.name"}
+    assert home.get("ResourceQuota", "tight")["spec"] == {"hard": {"count/secrets": "1"}}
 
-
-def killed_and_resumed(team, *steps):
-    before = contents(team.home)
-    for at in steps:
-        team.kill("move", at)
-        assert contents(team.gateway) == before
-    assert team.run("move")["phase"] == "moved"
-    assert contents(team.east) == contents(team.home) == before
-    assert uid(team.gateway.get("Widget", "first")) == uid(team.east.get("Widget", "first"))
-    assert team.gateway.takes_writes() and not team.home.takes_writes() and not team.east.is_fenced()
-
-
-def killed_and_undone(team, at, *undo_steps):
-    before = team.home.items("Widget") | team.home.items("ConfigMap")
-    team.kill("move", at)
-    for step in undo_steps:
-        team.kill("undo", step)
-    assert team.run("undo")["phase"] == "undone"
-    assert team.gateway.items("Widget") | team.gateway.items("ConfigMap") == before
-    assert team.gateway.takes_writes() and not (
-        team.home.is_fenced() or team.east.is_fenced() or team.east.exists()
-    )
-    assert "shoal.dev/move" not in json.dumps(team.home.endpoint.get(f"/api/v1/namespaces/{team.name}"))
-
-
-@pytest.mark.timeout(600)
-def test_killed_at_each_step_it_resumes_to_the_same_result_and_undoes_to_the_start(rig):
-    # Each of these is mostly a wait for an API server to notice a policy, so they run side by side.
-    cases = [
-        (killed_and_resumed, "copying to", "write 1", "copying the last", "switching", "opening", "waking"),
-        (killed_and_undone, "opening", "verifying", "opening the namespace on home"),
-        (killed_and_undone, "switching"),
-        (killed_and_undone, "verifying", "lifting the fence"),
-        (killed_and_undone, "write 3"),
-        (killed_and_undone, "reserving"),
-    ]
-
-    def run(case):
-        team = Team(rig)
-        add_widgets(team.home)
-        case[0](team, *case[1:])
-
-    with ThreadPoolExecutor(3) as pool:
-        list(pool.map(run, cases))
-
-
-class SlowWebhook(BaseHTTPRequestHandler):
-    def do_POST(self):
-        review = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        time.sleep(3)
-        body = json.dumps(review | {"response": {"uid": review["request"]["uid"], "allowed": True}}).encode()
-        self.send_response(200)
-        self.send_header("Content-Length", str(len(body)))
-        self.send_header("Content-Type", "application/json")
-        self.end_headers()
-        self.wfile.write(body)
-
-    def log_message(self, *_):
-        pass
-
-
-@contextmanager
-def slow_admission(team, directory):
-    """A validating webhook at home that holds each new ConfigMap of the team for longer than --settle."""
-    authority, tls = Authority.create("webhook"), SSLContext(PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(*authority.issue_server(["127.0.0.1"]).write(directory, "tls"))
-    with ThreadingHTTPServer(("127.0.0.1", 0), SlowWebhook) as server:
-        server.socket = tls.wrap_socket(server.socket, server_side=True)
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        bundle = base64.b64encode(authority.certificate).decode()
-        webhook = {
-            "name": "slow.move.test",
-            "clientConfig": {"url": f"https://127.0.0.1:{server.server_port}/", "caBundle": bundle},
-            "rules": [
-                {
-                    "apiGroups": [""],
-                    "apiVersions": ["v1"],
-                    "resources": ["configmaps"],
-                    "operations": ["CREATE"],
-                }
-            ],
-            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": team.name}},
-            "admissionReviewVersions": ["v1"],
-            "sideEffects": "None",
-            "timeoutSeconds": 4,
-        }
-        path = f"{ADMISSION}/validatingwebhookconfigurations"
-        team.home.endpoint.ok("POST", path, {"metadata": {"name": team.name}, "webhooks": [webhook]})
-        try:
-            yield
-        finally:
-            team.home.endpoint.ok("DELETE", f"{path}/{team.name}")
-            server.shutdown()
-
-
-def test_no_field_and_no_write_is_lost_in_silence(team, tmp_path):
-    home, east = team.home, team.east
-    define(home.endpoint, "Gizmo")
-    define(east.endpoint, "Gizmo", {"type": "object", "properties": {"spec": {"type": "object"}}})
-    home.add("Gizmo", "one", spec={"size": 1})
-    assert "east has changed or dropped .spec.size of gizmos.move.test one" in team.refused("move")
-    assert team.gateway.takes_writes() and not east.takes_writes()
-
-    acknowledged, stop = [], threading.Event()
-
-    def write():
-        name = unique("written")
-        if home.endpoint.call("POST", home.path("ConfigMap"), home.body("ConfigMap", name)).status == 201:
-            acknowledged.append(name)
-
-    def keep_writing(pool):
-        while not stop.wait(0.3):
-            pool.submit(write)
-
-    with slow_admission(team, tmp_path), ThreadPoolExecutor(16) as pool:
-        pool.submit(keep_writing, pool)
-        try:
-            eventually(lambda: acknowledged)
-            assert ".spec.size" in team.run("move", "--accept-changes")["notes"][0]
-        finally:
-            stop.set()
-    assert set(acknowledged) <= east.items("ConfigMap").keys()
-
-    home.endpoint.ok("DELETE", BINDINGS.path(name=policy_name(team.name)))
-    eventually(lambda: home.add("Secret", "stray"))
-    assert "has taken writes since it was frozen, which the other copy lacks: secrets stray" in team.refused(
-        "cleanup"
-    )
-    team.run("undo", "--keep-old")
-    assert team.gateway.get("Secret", "stray") and team.gateway.get("Gizmo", "one")["spec"] == {"size": 1}
-    assert not (east.exists() or east.is_fenced() or home.is_fenced())
+    assert "has been undone" in team.command("cleanup", "--yes", "--force").stderr
+    team.run("move", "--new-addresses")
+    assert contents(east) == contents(gateway) == written and not home.takes_writes()

@@ -118,6 +118,13 @@ class Gateways:
             text for each, at in zip(self._gateways, generations, strict=True) for text in await each.wait(at)
         ]
 
+    async def switch_back(self, namespace: str, source: str, target: str, *, wait: bool) -> None:
+        """Undoes `switch` in the maps that it has changed, and that no later move has."""
+        generations = [await each.edit(namespace, target, source, back=True) for each in self._gateways]
+        if wait:
+            for each, at in zip(self._gateways, generations, strict=True):
+                await each.wait(at)
+
     async def still_serving(self, namespace: str, context: str) -> list[str]:
         """Why callers could see the namespace empty if its copy on `context` were removed."""
         return [text for each in self._gateways for text in await each.still_serving(namespace, context)]
@@ -187,17 +194,21 @@ class _Gateway:
             and "--map" not in str([each.get("args") for each in pod["spec"]["containers"]])
         ]
 
-    async def edit(self, namespace: str, source: str, target: str) -> int:
+    async def edit(self, namespace: str, source: str, target: str, *, back: bool = False) -> int:
         """The generation from which the namespace is on `target`."""
         replicas = await self._replicas()
 
         def change(document: Document) -> Document:
+            if back and not replicas and namespace not in document.moves:
+                return document
             old, new = (self._agreed_name(replicas, document, namespace, each) for each in (source, target))
             if namespace in document.moves:
                 places = {document.moves[namespace].to}
             else:
                 places = {document.over(r.home, r.routes).context_of(namespace) for r in replicas}
-            return document if places == {new} else document.moved(namespace, _move(old, new))
+            if places == {new} or (back and old not in places):
+                return document
+            return document.moved(namespace, _move(old, new))
 
         return (await self.store.edit(change)).generation
 

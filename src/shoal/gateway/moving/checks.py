@@ -2,11 +2,13 @@
 
 import asyncio
 from collections import Counter, defaultdict
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import msgspec
 
 from shoal.errors import ShoalError
+from shoal.gateway.guards.hidden_namespaces import MOVE_LABEL
 from shoal.gateway.moving import surroundings
 from shoal.gateway.moving.addresses import address_obstacles
 from shoal.gateway.moving.copier import lacks_kind
@@ -18,7 +20,7 @@ from shoal.gateway.moving.record import Options, Tally
 from shoal.gateway.moving.servers import on_every_server
 from shoal.gateway.moving.side import Side, is_skipped
 from shoal.gateway.moving.workloads import two_copies
-from shoal.kube.errors import KubeError
+from shoal.kube.errors import BadRequest, Forbidden, Invalid, KubeError, NotFound
 from shoal.kube.resources import CRDS, NAMESPACES, Json, Resource, version_number
 from shoal.report.words import count, some
 
@@ -53,6 +55,7 @@ async def survey(origin: Side, destination: Side, options: Options) -> Survey:
     namespace = await origin.client.get(NAMESPACES, origin.namespace)
     uids = {namespace["metadata"]["uid"]}
     owners: dict[str, tuple[Resource, str, Json]] = {}
+    accountless: dict[str, list[str]] = defaultdict(list)
 
     def take(resource: Resource, obj: Json, fresh: bool = False) -> None:
         metadata = obj["metadata"]
@@ -63,6 +66,10 @@ async def survey(origin: Side, destination: Side, options: Options) -> Survey:
         if fresh:
             found.fresh[str(resource)] += 1
             return
+        if str(resource) == "pods" and (account := obj["spec"].get("serviceAccountName")):
+            accountless[account].append(metadata["name"])
+        elif str(resource) == "serviceaccounts":  # These are listed after the pods.
+            accountless.pop(metadata["name"], None)
         for owner in metadata.get("ownerReferences") or ():
             if owner["uid"] not in uids:
                 owners[owner["uid"]] = resource, metadata["name"], owner
@@ -88,6 +95,11 @@ async def survey(origin: Side, destination: Side, options: Options) -> Survey:
             obstacles += [lacks_kind(destination, v) for v in versions if not await destination.serves(v)]
     outside = [each for uid, each in owners.items() if uid not in uids]
     obstacles += await _owner_obstacles(origin, destination, skip, outside)
+    obstacles += [
+        f"{destination.name} would refuse pods {some(pods, 10)}, whose service account {account} does not move "
+        "with them: create it, or delete them"
+        for account, pods in sorted(accountless.items())
+    ]
     obstacles += await surroundings.missing_needs(origin, destination, used)
     obstacles += await surroundings.callers(origin)
     if "services" in found.counts:
@@ -121,8 +133,19 @@ async def _owner_obstacles(
     return found
 
 
-async def occupants(side: Side, skip: list[str]) -> list[str]:
-    """What a move would overwrite. A Namespace that holds only what every one does is no obstacle."""
+async def refuses_label(side: Side) -> list[str]:
+    """A move labels both Namespaces. A policy may refuse every change to one that is older than the policy."""
+    metadata = {"labels": {MOVE_LABEL: "check"}}
+    try:
+        with suppress(NotFound):
+            await side.patch(NAMESPACES, side.namespace, {"metadata": metadata}, dry=True)
+    except (BadRequest, Forbidden, Invalid) as error:
+        return [f"a move must be able to label the Namespace, but {error}"]
+    return []
+
+
+async def occupants(side: Side) -> list[str]:
+    """What a move would overwrite or remove, skipped kinds too. What every Namespace holds is no obstacle."""
     if (namespace := await side.get(NAMESPACES, side.namespace)) is None:
         return []
     if namespace["metadata"].get("deletionTimestamp"):
@@ -133,7 +156,7 @@ async def occupants(side: Side, skip: list[str]) -> list[str]:
         if (str(resource), obj["metadata"]["name"]) != ("serviceaccounts", "default"):
             names[str(resource)].append(obj["metadata"]["name"])
 
-    await take_inventory(side, await side.kinds([*skip, *await side.silent_groups()]), take)
+    await take_inventory(side, await side.kinds(await side.silent_groups(), everything=True), take)
     return [
         f"{kind} {some(each, 10)} already exist{'s' if len(each) == 1 else ''} in the namespace on {side.name}"
         for kind, each in sorted(names.items())

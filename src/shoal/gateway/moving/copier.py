@@ -4,6 +4,7 @@ A pass lists both sides, and writes only what differs. One that finds nothing to
 """
 
 import asyncio
+import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -29,6 +30,8 @@ from shoal.report.words import count
 _ATTEMPTS = 5
 _MOST_PROBLEMS = 50
 _REPORT_SECONDS = 10
+_OVER_A_LIMIT = re.compile(r"is forbidden: .*(quota:|usage per|request ratio per)")
+"""How a ResourceQuota and a LimitRange refuse an object."""
 
 
 @dataclass
@@ -75,6 +78,10 @@ class Copier:
             for group in self._ledger.in_order(due):
                 if not any(kind == "namespaces" for kind, _ in done.problems):
                     await self._each(group, self._copy, done)
+        if any(map(_OVER_A_LIMIT.search, done.problems.values())):
+            # The old copy, or an earlier pass, has left these. They are written again last, under the freeze.
+            for entry in [e for e in self._ledger if e.kind in LAST and e.copy_version]:
+                await _retried(partial(self._remove, entry))
         return done
 
     async def _list(self) -> None:
@@ -84,10 +91,11 @@ class Copier:
             # A kind that a later run has added to --skip must not stay on the target, out of date.
             everything = which is self._destination and not self._back
             kinds[which.name] = await which.kinds(self._skip, everything=everything)
-            if namespace := await which.get(NAMESPACES, which.namespace):
+            namespace = await which.get(NAMESPACES, which.namespace)
+            if which is self._origin and (not namespace or namespace["metadata"].get("deletionTimestamp")):
+                raise ShoalError(f"the namespace {which.namespace} has been deleted on {which.name}")
+            if namespace:
                 take(NAMESPACES, namespace)
-            elif which is self._origin:
-                raise ShoalError(f"the namespace {which.namespace} is no longer on {which.name}")
             return await take_inventory(which, kinds[which.name], take)
 
         ledger.begin_pass()

@@ -92,6 +92,11 @@ class Fence:
             with suppress(NotFound):
                 await self.side.client.delete(POLICIES, policy_name(self.side.namespace))
 
+    async def stands(self) -> bool:
+        """False also if someone has deleted only its binding."""
+        binding = await self.side.get(BINDINGS, policy_name(self.side.namespace))
+        return binding is not None and await holder(self.side) == self.move_id
+
     async def longest_admission(self) -> float:
         """For how many seconds a write that has passed the fence may yet wait for validating webhooks."""
         timeouts = [0]

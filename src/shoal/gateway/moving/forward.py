@@ -22,10 +22,8 @@ async def move(operation: Operation, obstacles: list[str]) -> Outcome:
     if record.is_undoing:
         await _give_up_undo(operation)
     if record.phase in (Phase.COPYING, Phase.FROZEN):
-        if await holder(operation.target) != record.id:
-            record.claimed = (
-                False  # Someone has lifted the fence, so what is there now may not be the move's.
-            )
+        # If someone has lifted the fence, what is there now may not be the move's.
+        record.claimed = record.claimed and await operation.fence(operation.target).stands()
         obstacles = [*obstacles, *await _standing(operation)]
         found = await checks.survey(operation.source, operation.target, record.options)
         if obstacles := [*obstacles, *found.obstacles]:
@@ -69,7 +67,9 @@ async def _standing(operation: Operation) -> list[str]:
             found.append(
                 f"another move holds the namespace on {side.name}: finish, undo or clean up that one, with its --dir"
             )
-    return found if record.claimed else [*found, *await checks.occupants(target, record.options.skip)]
+        else:
+            found += await checks.refuses_label(side)
+    return found if record.claimed else [*found, *await checks.occupants(target)]
 
 
 async def _plan(operation: Operation, found: checks.Survey) -> Outcome:
@@ -144,6 +144,7 @@ async def _give_up_undo(operation: Operation) -> None:
         raise ShoalError(
             f"an undo has begun: finish it with {operation.command('undo')}, or give it up with --yes"
         )
+    await operation.switch_back(wait=True)
     await operation.fence(source).freeze()
     await mark_hidden(source, record.id)
     record.tallies = (await take_inventory(source, await source.kinds(record.options.skip))).tallies

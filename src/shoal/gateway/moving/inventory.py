@@ -50,7 +50,7 @@ async def take_inventory(
     take_fresh: Callable[[Resource, Json], None] = lambda *_: None,
 ) -> Inventory:
     """Gives `take` each object that moves, and `take_fresh` the others. Most come as a part of their metadata."""
-    found, selecting = Inventory(), set[str]()
+    found, selecting, fresh_pods = Inventory(), set[str](), set[str]()
 
     async def scan(resource: Resource) -> None:
         kind = str(resource)
@@ -64,7 +64,9 @@ async def take_inventory(
                 and obj["spec"].get("type") != "ExternalName"
             ):
                 selecting.add(metadata["name"])
-            if is_made_afresh(resource, obj, selecting, found.fresh):
+            if is_made_afresh(resource, obj, selecting, fresh_pods):
+                if kind == "pods":
+                    fresh_pods.add(metadata["uid"])
                 found.fresh.add(metadata.get("uid", ""))
                 take_fresh(resource, obj)
                 return

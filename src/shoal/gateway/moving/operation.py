@@ -83,6 +83,12 @@ class Operation:
         for warning in await self.gateways.switch(self.record.namespace, origin.name, destination.name):
             self.record.notes.append(f"Warning: {warning}")
 
+    async def switch_back(self, *, wait: bool) -> None:
+        """Takes back a switch whose destination was never opened, if there has been one."""
+        if self.record.switched:
+            origin, destination = self.sides
+            await self.gateways.switch_back(self.record.namespace, origin.name, destination.name, wait=wait)
+
     def fence(self, side: Side) -> Fence:
         other = self.target if side is self.source else self.source
         return Fence(side, other.name, self.record.id, self.record.options.api_servers.get(side.name, ()))

@@ -22,7 +22,6 @@ _MAKES_PODS = {
     ("", "Node"),
 }
 _SLICE_CONTROLLERS = ("endpointslice-controller.k8s.io", "endpointslicemirroring-controller.k8s.io")
-_MADE_FOR_A_POD = ("persistentvolumeclaims", "resourceclaims.resource.k8s.io")
 # Set by the scheduler, by admission, or through a subresource.
 _POD_FIELDS = ("nodeName", "priority", "preemptionPolicy", "overhead", "ephemeralContainers")
 _TOKEN_KEYS = ("token", "ca.crt", "namespace")
@@ -55,8 +54,11 @@ def is_made_afresh(resource: Resource, obj: Json, selecting: Collection[str], fr
         return labels.get("endpointslice.kubernetes.io/managed-by") in _SLICE_CONTROLLERS
     if kind == "configmaps" and metadata["name"] == ROOT_CERTIFICATE:
         return True
-    if kind in _MADE_FOR_A_POD and any(o["kind"] == "Pod" and o.get("controller") for o in owners):
-        return True
+    if pod := next((o["name"] for o in owners if o.get("controller") and o["kind"] == "Pod"), None):
+        # An ephemeral volume's claim is named after its pod. Nothing would make any other one again.
+        is_ephemeral = kind == "persistentvolumeclaims" and metadata["name"].startswith(f"{pod}-")
+        if is_ephemeral or kind == "resourceclaims.resource.k8s.io":
+            return True
     return bool(owners) and all(owner["uid"] in fresh for owner in owners)
 
 

@@ -74,6 +74,8 @@ class Record(msgspec.Struct, rename="camel", kw_only=True):
     """Whether that undo gives up what the target has taken."""
     claimed: bool = False
     """Whether the target was seen to hold nothing of its own, behind the fence."""
+    switched: bool = False
+    """Whether a gateway may ever have been switched to the target."""
     discarding: bool = False
     """Whether an undo has begun to remove the target's copy."""
     found: dict[str, dict[str, str]] | None = None

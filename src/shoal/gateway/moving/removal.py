@@ -6,6 +6,7 @@ The fence must be reserved meanwhile, or one would put its finalizer back.
 
 from contextlib import suppress
 
+from shoal.errors import ShoalError
 from shoal.gateway.guards.hidden_namespaces import MOVE_LABEL
 from shoal.gateway.moving import volumes
 from shoal.gateway.moving.inventory import take_inventory
@@ -86,10 +87,19 @@ async def restore_namespace(side: Side, found: dict[str, dict[str, str]]) -> Non
 async def mark_hidden(side: Side, move_id: str | None) -> None:
     """Sets the label that keeps the gateway from warning of this copy, or with None removes it."""
     with suppress(NotFound):
-        await side.patch(NAMESPACES, side.namespace, {"metadata": {"labels": {MOVE_LABEL: move_id}}})
+        labels = (await side.client.get(NAMESPACES, side.namespace))["metadata"].get("labels", {})
+        if move_id or MOVE_LABEL in labels:
+            await side.patch(NAMESPACES, side.namespace, {"metadata": {"labels": {MOVE_LABEL: move_id}}})
 
 
 async def _without_finalizers(side: Side, resource: Resource, obj: Json) -> Json:
     if not obj["metadata"].get("finalizers"):
         return obj
-    return await side.patch(resource, obj["metadata"]["name"], {"metadata": {"finalizers": None}})
+    name = obj["metadata"]["name"]
+    obj = await side.patch(resource, name, {"metadata": {"finalizers": None}})
+    if kept := obj["metadata"].get("finalizers"):
+        raise ShoalError(
+            f"mutating admission on {side.name} puts the finalizer {kept[0]} back on {resource} {name}, so deleting "
+            "it would run that. Exclude the namespace from that webhook or policy, and run this again"
+        )
+    return obj

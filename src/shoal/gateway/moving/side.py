@@ -30,6 +30,14 @@ def is_skipped(resource: Resource, skip: Collection[str]) -> bool:
     return str(resource) in skip or resource.group in skip
 
 
+def _as_go_writes(body: Any) -> bytes:
+    """A ControllerRevision's data is stored and compared as bytes. Spelled otherwise, it starts a rollout."""
+    data = msgspec.json.encode(body)
+    for character in "<>&\u2028\u2029":
+        data = data.replace(character.encode(), b"\\u%04x" % ord(character))
+    return data
+
+
 @dataclass(frozen=True)
 class Side:
     name: str
@@ -112,7 +120,7 @@ class Side:
             verb,
             subject,
             f"{path}?{urlencode(query)}",
-            msgspec.json.encode(body),
+            _as_go_writes(body),
             content_type=MERGE_PATCH if verb == "patch" else JSON,
         )
         return read_answer(f"{verb} {subject}", answer)

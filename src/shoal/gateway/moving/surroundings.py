@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from shoal.gateway.moving import volumes
+from shoal.gateway.moving.portable import is_made_afresh
 from shoal.gateway.moving.side import Side
 from shoal.gateway.moving.workloads import WORKLOADS, pod_spec
 from shoal.kube.cleanup import for_each
@@ -50,9 +51,7 @@ async def missing_needs(origin: Side, destination: Side, kinds: list[Resource]) 
         for resource, needed in _needs(kind, obj):
             if needed:
                 users[resource, needed].append(f"{kind} {name}")
-        if kind == _CLAIMS and not any(
-            o["kind"] == "Pod" for o in obj["metadata"].get("ownerReferences") or ()
-        ):
+        if kind == _CLAIMS and not is_made_afresh(volumes.CLAIMS, obj, (), ()):
             claims.append({"metadata": {"name": name}, "spec": obj["spec"]})
         if kind == _SNAPSHOTS:
             found.append(

@@ -14,7 +14,9 @@ from shoal.gateway.moving.copier import Copier, Pass
 from shoal.gateway.moving.operation import Operation
 from shoal.gateway.moving.record import Phase
 from shoal.gateway.moving.removal import mark_hidden
+from shoal.gateway.moving.side import Side
 from shoal.gateway.moving.workloads import two_copies, wake_controllers
+from shoal.kube.errors import BadRequest, Forbidden, Invalid, KubeError
 from shoal.kube.resources import NAMESPACES
 from shoal.report.words import count, some
 
@@ -44,40 +46,73 @@ async def transfer(operation: Operation) -> None:
             await _copy_frozen(operation, copier)
         except BaseException:
             with suppress(ShoalError):
-                await thaw(operation)
+                await _thaw(operation)
             raise
         record.tallies = copier.inventory.tallies
         record.notes = _notes(operation, copier)
+        record.switched = True
         operation.save(Phase.SWITCHING)
     if record.phase is Phase.SWITCHING:
-        await operation.switch(origin, destination)
+        try:
+            await operation.switch(origin, destination)
+        except BaseException:
+            with suppress(ShoalError):
+                await end_freeze(operation)
+            raise
         operation.save(Phase.OPENING)
     # Only now, so that replicas which disagree for a moment show equal copies.
     operation.say(f"opening the namespace on {destination.name}")
-    await mark_hidden(destination, None)
     await operation.fence(destination).lift()
     _count_refusal(operation)
+    await _unmark(destination)
     operation.say(f"waking the controllers of {destination.name}")
     await wake_controllers(destination, await destination.kinds(record.options.skip))
     operation.save(Phase.DISCARDING if record.back else Phase.MOVED)
 
 
 async def end_freeze(operation: Operation) -> None:
-    """Ends a freeze that a killed run has left. Comparing every object again takes too long to wait for."""
-    if operation.record.phase is Phase.FROZEN and operation.executes:
-        operation.require(operation.sides[0])
-        await thaw(operation)
+    """Ends a freeze that a failed or killed run has left. Comparing every object again takes too long to wait for.
+
+    A copy that was verified then is not trusted now: someone may have lifted the freeze by hand meanwhile.
+    """
+    record, (origin, destination) = operation.record, operation.sides
+    if record.phase not in (Phase.FROZEN, Phase.SWITCHING) or record.keeps_old or not operation.executes:
+        return
+    operation.require(origin)
+    if record.phase is Phase.SWITCHING and await _was_opened_by_hand(operation):
+        await operation.switch(origin, destination)
+        operation.save(Phase.OPENING)
+        return
+    try:
+        await operation.switch_back(wait=False)
+    finally:
+        operation.save(Phase.FROZEN)
+        await _thaw(operation)
 
 
-async def thaw(operation: Operation) -> None:
-    """Lets the origin take writes again. It is safe while the gateway sends them there."""
+async def _was_opened_by_hand(operation: Operation) -> bool:
+    """Then the destination may have taken writes, and copying again would overwrite them."""
+    destination = operation.sides[1]
+    with suppress(KubeError):
+        if destination.name not in operation.down:
+            return not await operation.fence(destination).stands()
+    return False
+
+
+async def _thaw(operation: Operation) -> None:
+    """Lets the origin take writes again. It is safe as long as the destination has never been opened."""
     origin = operation.sides[0]
     operation.say(f"lifting the freeze on {origin.name}")
-    await mark_hidden(origin, None)
     await operation.fence(origin).lift()
     _count_refusal(operation)
     operation.save(Phase.COPYING)
+    await _unmark(origin)
     await wake_controllers(origin, await origin.kinds([*await origin.silent_groups()]))
+
+
+async def _unmark(side: Side) -> None:
+    with suppress(BadRequest, Forbidden, Invalid):  # A label that stays only silences a warning.
+        await mark_hidden(side, None)
 
 
 async def _claim(operation: Operation) -> None:
@@ -85,7 +120,7 @@ async def _claim(operation: Operation) -> None:
     record, target = operation.record, operation.target
     if record.claimed:
         return
-    if obstacles := await occupants(target, record.options.skip):
+    if obstacles := await occupants(target):
         await operation.fence(target).lift()
         raise Blocked(obstacles)
     record.found = None

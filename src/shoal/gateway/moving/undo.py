@@ -6,7 +6,7 @@ from shoal.gateway.moving.cleanup import remove_copy
 from shoal.gateway.moving.fence import holder
 from shoal.gateway.moving.operation import Operation, Outcome
 from shoal.gateway.moving.record import Phase
-from shoal.gateway.moving.transfer import Blocked, end_freeze, thaw, transfer
+from shoal.gateway.moving.transfer import Blocked, end_freeze, transfer
 from shoal.kube.resources import NAMESPACES
 from shoal.report.outcome import Step
 from shoal.report.words import span
@@ -43,6 +43,8 @@ async def _return(operation: Operation, force: bool, keep_old: bool) -> None:
     """Makes the source's copy the one that counts, and opens it."""
     record = operation.record
     operation.require(operation.source)
+    if not (keep_old and record.back):
+        await end_freeze(operation)
     if _target_counts(operation) and keep_old:
         if found := await _moved_on(operation):
             raise Blocked(found)
@@ -50,7 +52,6 @@ async def _return(operation: Operation, force: bool, keep_old: bool) -> None:
         record.frozen_at, record.notes = None, []
         operation.save(Phase.SWITCHING)
     elif _target_counts(operation):
-        await end_freeze(operation)
         operation.require(operation.target)
         if record.phase is Phase.OPENING:
             await transfer(operation)
@@ -65,12 +66,7 @@ async def _return(operation: Operation, force: bool, keep_old: bool) -> None:
             await operation.fence(operation.target).freeze()
         await transfer(operation)
         return
-    if record.phase is Phase.SWITCHING:
-        # The target has not been opened, so the two copies are equal.
-        await operation.switch(operation.target, operation.source)
-        operation.save(Phase.FROZEN)
-    if record.phase is Phase.FROZEN:
-        await thaw(operation)
+    await operation.switch_back(wait=True)
     operation.save(Phase.DISCARDING)
 
 
@@ -116,9 +112,9 @@ async def _discard(operation: Operation, force: bool) -> None:
         await fence.freeze()  # It may have been down until now.
     if await holder(target) != record.id:
         return  # The move never began there, or this is done.
-    if record.back:
+    if record.back or record.switched:
         found = await operation.gateways.still_serving(record.namespace, target.name)
-        if not (record.discarding or record.keeps_old or force):
+        if record.back and not (record.discarding or record.keeps_old or force):
             late = await checks.written_since(target, record.options.skip, record.tallies)
             found += [f"{each}. To give that up, pass --force" for each in late]
         if found:

@@ -26,9 +26,14 @@ async def obstacle(origin: Side, destination: Side, claim: Json) -> str | None:
     if there := await destination.get(VOLUMES, name):
         if there["metadata"].get("deletionTimestamp"):
             return f"{subject} is still being deleted on {destination.name}: wait for that"
-        if _is_for(there, origin.namespace, claim):
-            return None
-        return f"{subject} already exists on {destination.name}, and is not reserved for that claim"
+        if not _is_for(there, origin.namespace, claim):
+            return f"{subject} already exists on {destination.name}, and is not reserved for that claim"
+        if there["status"].get("phase") == "Released" and _storage(there) != _storage(volume):
+            return (
+                f"{subject} is on {destination.name} with the data of an earlier time. Copy the present data to "
+                "it, and remove the uid from its claimRef"
+            )
+        return None
     remedy = (
         f"Copy its data, and create a PersistentVolume of the same name on {destination.name} whose claimRef "
         "names the claim"
