@@ -24,8 +24,8 @@ quick: $(VENV)/.installed
 docs: $(VENV)/.installed
 	$(BIN)/mkdocs build
 
-installs:
-	PYTHON=$(PYTHON) tests/installs.sh
+installs: $(VENV)/.installed
+	PYTHON=$(PYTHON) PYTEST=$(BIN)/pytest tests/installs.sh
 
 # Builds Shoal's image and an operator's with buildah, and runs them against a sandbox. It needs root.
 image: $(VENV)/.installed

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Installs HEAD as a wheel and from its git URL, each in a clean environment outside the checkout, and runs the demo.
+# Then it follows each start page with only what that page installs.
 # It needs a package index, so `make test` leaves it to `make installs`.
 set -euo pipefail
 python=${PYTHON:-python3}
@@ -23,3 +24,6 @@ wheel/bin/shoal demo --objects 100
 "$python" -m venv git
 git/bin/pip install --quiet "shoal[sandbox] @ $url"
 git/bin/kubectl-shoal demo --objects 100
+
+cd - >/dev/null
+READER_INSTALLS=1 "$PYTEST" -n 2 --dist loadfile tests/manual

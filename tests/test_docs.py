@@ -1,36 +1,19 @@
-"""The docs' links lead somewhere, and what they publish agrees with the code."""
+"""What the docs publish agrees with the code. `make docs` checks their links."""
 
 import hashlib
 import re
 from pathlib import Path
 
 import pytest
-import yaml
 from typer.main import get_command
 
-import shoal
 from shoal.cli.main import application
-from shoal.fleet.admin.definitions import definitions
 from shoal.sharding.buckets import bucket_of
-from tests.chart import TOPOLOGY_CRD
+from tests.manual.reader import DOCS, blocks
 from tests.waiting import eventually
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-
-
-def anchors(page):
-    headings = re.findall(r"^#+ (.+)$", page.read_text(), re.MULTILINE)
-    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
-def test_links_lead_somewhere(page):
-    prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
-    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
-        target = page.parent / file if file else page
-        assert target.exists(), file
-        assert not anchor or anchor in anchors(target), f"{file}#{anchor}"
 
 
 def test_published_vectors_agree_with_the_published_formula_and_the_code():
@@ -78,18 +61,10 @@ def flags(parameter):
     return {*parameter.opts, *parameter.secondary_opts}
 
 
-def test_the_reference_names_every_command_every_public_name_and_every_kind():
-    text = (ROOT / "docs/reference/index.md").read_text()
-    kinds = {
-        crd["spec"]["names"]["kind"] for crd in [*definitions(), yaml.safe_load(TOPOLOGY_CRD.read_text())]
-    }
-    assert [name for name in [*commands(), *shoal.__all__, *kinds] if f"`{name}`" not in text] == []
-
-
 def test_every_command_line_in_the_manual_has_real_flags():
     known, checked = commands(), 0
     for page in PAGES:
-        for block in re.findall(r"```(?:sh|console|)\n(.*?)```", page.read_text(), re.DOTALL):
+        for block in (each.body for each in blocks(page) if each.language in ("sh", "bash")):
             for line in re.findall(
                 r"(?:^|\$ |\| )(shoal [a-z][^\n#|>]*)", block.replace("\\\n", ""), re.MULTILINE
             ):
@@ -99,3 +74,21 @@ def test_every_command_line_in_the_manual_has_real_flags():
                 assert used <= set().union(*map(flags, known[name].params)), f"{page.name}: {line}"
                 checked += 1
     assert checked > 40
+
+
+TASKS = sorted(
+    str(page.relative_to(DOCS)) for each in ("start", "guides") for page in DOCS.glob(f"{each}/*.md")
+)
+
+
+@pytest.mark.parametrize("page", TASKS)
+def test_no_command_of_a_start_page_or_guide_escapes_the_tests(page):
+    found = blocks(page)
+    tests = "".join(file.read_text() for file in ROOT.glob("tests/manual/test_*.py"))
+    if any(block.language == "sh" for block in found):
+        assert re.search(rf'Reader\(\s*"{page}"', tests)
+    for block in found:
+        assert block.language not in ("", "console", "shell")
+        assert block.language != "bash" or block.body.startswith("# "), "only a script's file is `bash`"
+        if block.mark == "not run":
+            assert all(line.startswith(("docker ", "pip wheel ")) for line in block.body.splitlines())

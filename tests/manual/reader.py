@@ -15,6 +15,8 @@ from tests.waiting import eventually
 DOCS = Path(__file__).parents[2] / "docs"
 _BLOCK = re.compile(r"^(?:<!-- ([^\n]*) -->\n)?```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 _FILE = re.compile(r"# ([\w/-]+\.\w+|Dockerfile)(, continued)?\n")
+# Installing needs a package index, so only `make installs` does it. Each page then has just the extras that it names.
+_SKIPPED = {"not run"} if os.environ.get("READER_INSTALLS") else {"not run", "installs"}
 # The next block sees what this one exported.
 _KEEP_EXPORTS = "trap 'env -0 > \"$READER_EXPORTS\"' EXIT\n"
 
@@ -49,7 +51,7 @@ class Reader(ExitStack):
         super().__init__()
         self.directory = Path(directory)
         self.replace = replace or {}
-        self.left = [each for each in blocks(page) if each.mark != "not run"]
+        self.left = [each for each in blocks(page) if each.mark not in _SKIPPED]
         self.running = []
         programs = [str(Path(sys.executable).parent), str(binary("kubectl").parent), os.environ["PATH"]]
         self.env = os.environ | {
@@ -70,7 +72,9 @@ class Reader(ExitStack):
         while self.left and (until is None or until not in self.left[0].body):
             block = self.left.pop(0)
             body = self._replaced(block.body)
-            if block.language == "sh":
+            if block.mark == "installs":
+                self.run(body.replace("../shoal", str(DOCS.parent)).replace("'.[", f"'{DOCS.parent}["))
+            elif block.language == "sh":
                 self._enter(body, block.mark, seconds)
             elif file := _FILE.match(body):
                 path = self.directory / file[1]
