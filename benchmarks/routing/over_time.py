@@ -92,9 +92,11 @@ def measure(interval: float, readings: int, rate: int) -> Series:
                 each.callers = callers
             while clock() < number * readings:
                 time.sleep(0.5)
-                if (new := hints()) != present and clock() < number * readings - 1:
+                if (new := hints()) != present:
                     present = new
-                    cut("Shoal")
+                    # Less than a reading is too short to measure, so it joins its neighbour.
+                    if 1 < clock() - (number - 1) * readings < readings - 1:
+                        cut("Shoal")
             for name in reversed(METHODS):
                 cut(name)
             writes = [each for each in rig.routing_writes(mark) if "shoal-routing" in each[0]]

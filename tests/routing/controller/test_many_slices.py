@@ -103,6 +103,8 @@ def test_cilium_gets_a_built_in_mode_for_as_long_as_that_is_safe(rig):
         unknown = rig.service(rig.nodes_for(1, 1, 1), {"routing.shoal.dev/demand": "measured"})
         explained = " ".join(rig.shoal("explain", ours.name).stdout.split())
         assert "Shoal would save 100%" in explained and "No savings" not in explained
+        listed = rig.shoal("explain").stdout
+        assert "PreferClose: built-in modes only" in listed and "none: no built-in mode fits" in listed
         router = rig.start()
         eventually(lambda: mode_of(ours) == "PreferClose" and ours.has_hints())
         eventually(lambda: router.reading("in_zone", ours, "current") == 1)
