@@ -615,20 +615,21 @@ def test_an_unbound_claim_a_failing_probe_and_a_jobs_exit_are_named(rig, shop):
     complaint = {
         "type": "Warning",
         "reason": "Unhealthy",
-        "message": "Readiness probe failed: statuscode: 503",
+        "message": "Readiness probe failed: + redis-cli -a hunter2 ping",
     }
     event = manifest(
         "v1", "Event", "probe", involvedObject=about, lastTimestamp="2100-01-01T00:00:00Z", **complaint
     )
     rig.member.create(event | {"metadata": {"name": "probe", "namespace": shop.namespace}})
-    says(
+    message = says(
         shop,
         "no node takes a pod: 0/2 nodes are available",
         "the claim data is not bound: no persistent volumes",
-        "is not ready: Readiness probe failed: statuscode: 503",
+        "is not ready: Readiness probe failed",
         "container main exited with code 137 (OOMKilled)",
         "/late cannot run: container main cannot pull the image task:missing",
     )
+    assert "hunter2" not in message
     shop.assign(deleted=True)
 
 

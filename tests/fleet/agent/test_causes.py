@@ -5,6 +5,7 @@ from itertools import permutations
 
 import pytest
 
+from shoal.fleet.agent.causes import without_output
 from shoal.fleet.agent.inquiries import refusal_text
 from shoal.fleet.agent.nodes import pod_of
 from shoal.kube.resources import Meta, Owner
@@ -54,6 +55,11 @@ MISSING = 'configmap "settings" not found'
         (
             status(waiting("CrashLoopBackOff"), exited(128, "StartError", 'exec: "x": not found')),
             'container main cannot start (StartError): exec: "x": not found',
+            True,
+        ),
+        (
+            status(waiting("PostStartHookError", 'Exec lifecycle hook ([setup]) failed, message: "hunter2"')),
+            "container main cannot start (PostStartHookError)",
             True,
         ),
         (status(exited(1, message="password=hunter2")), "container main exited with code 1", True),
@@ -137,3 +143,16 @@ def test_a_refusal_is_the_same_whatever_the_pod_was_to_be_called():
         'create Pod db-0 in StatefulSet db failed error: pods "db-0" is forbidden: exceeded quota: small',
     )
     assert set(map(refusal_text, messages)) == {"a pod is refused: exceeded quota: small"}
+
+
+def test_a_probes_result_is_kept_only_if_the_kubelet_worded_it():
+    for message in (
+        "Readiness probe failed: HTTP probe failed with statuscode: 503",
+        'Startup probe failed: Get "http://10.0.0.1:80/": dial tcp 10.0.0.1:80: connect: connection refused',
+        'Liveness probe failed: service unhealthy (responded with "NOT_SERVING")',
+        'MountVolume.SetUp failed for volume "keys" : secret "keys" not found',
+    ):
+        assert without_output(message) == message
+    assert without_output("Readiness probe failed: + mysql -phunter2\nERROR") == "Readiness probe failed"
+    redirected = "Readiness probe warning: Probe terminated redirects, Response body: hunter2"
+    assert without_output(redirected) == "Readiness probe warning"

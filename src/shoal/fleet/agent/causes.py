@@ -22,6 +22,11 @@ _BACK_OFF = re.compile(r'Back-off pulling image "[^"]*"(: ErrImagePull)?(: )?')
 _PULL_WRAPPING = re.compile(
     r'rpc error: code = \w+ desc = |failed to (pull and unpack image|resolve reference) "[^"]*": '
 )
+_PROBE = re.compile(r"\w+ probe (failed|warning)(?=:)")
+_KUBELETS_OWN = re.compile(
+    r': (HTTP probe failed with statuscode|Get "https?://|dial tcp |service unhealthy |timeout: |command timed out)'
+)
+"""How the kubelet reports on a probe. Anything else is what a probe's command printed, or a response's body."""
 _VOLATILE = re.compile(r"\S*\d\S*")
 
 
@@ -100,6 +105,12 @@ def clipped(text: str) -> str:
     return text if len(text) <= _DETAIL_LENGTH else f"{text[:half]} ... {text[-half:]}"
 
 
+def without_output(message: str) -> str:
+    """An Event's message, less what a container printed. That may be secret, and the message goes to the hub."""
+    probe = _PROBE.match(message)
+    return probe[0] if probe and not _KUBELETS_OWN.match(message, probe.end()) else message
+
+
 def steady(old: Cause | None, new: Cause | None) -> Cause | None:
     """`new`, in the words of `old` if it adds nothing to them."""
     if old and new and old.text == new.text and (not new.detail or gist(old.detail) == gist(new.detail)):
@@ -169,7 +180,9 @@ def _failing(name: str, container: _Container, unready_since: datetime | None) -
         and reason not in (*_STARTING, "CrashLoopBackOff")
         and not (last and reason == "RunContainerError")
     ):
-        return Cause(f"{name} cannot start ({reason[:64]})", clipped(waiting.message))
+        # A lifecycle hook's error quotes the hook's output.
+        detail = "" if reason == "PostStartHookError" else clipped(waiting.message)
+        return Cause(f"{name} cannot start ({reason[:64]})", detail)
     if last is None:
         return Cause(f"{name} keeps exiting", reason, started=True) if reason == "CrashLoopBackOff" else None
     # An exit that the pod has recovered from is not why it is unready now. The kubelet notes an exit a little late.

@@ -17,7 +17,7 @@ from time import monotonic
 import msgspec
 
 from shoal import Struct
-from shoal.fleet.agent.causes import PodStatus, clipped, exit_of, gist
+from shoal.fleet.agent.causes import PodStatus, clipped, exit_of, gist, without_output
 from shoal.fleet.agent.manifests import dig
 from shoal.kube.client import Client, Query
 from shoal.kube.errors import KubeError, NotFound
@@ -141,7 +141,7 @@ async def warning(client: Client, key: str, last: str) -> str:
         {each.message for each in recent if each.reason == recent[-1].reason == "FailedMount"}
     ):
         return _steady(last, clipped(", and ".join(mounts[:3])))
-    messages = [clipped(each.message) for each in recent]
+    messages = [clipped(without_output(each.message)) for each in recent]
     return last if gist(last) in map(gist, messages) and last else messages[-1]
 
 
