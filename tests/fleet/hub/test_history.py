@@ -5,12 +5,13 @@ from contextlib import ExitStack
 
 import pytest
 
-from shoal.fleet import names, revision
+from shoal.fleet import names, packed, revision
 from shoal.sandbox.control_plane import ControlPlane
 from shoal.sandbox.sync_client import SyncClient
-from tests.fleet.commands import manifest, shoal_fleet
+from tests.fleet.commands import manifest, shoal_fleet, workload
 from tests.fleet.hub.objects import BROKEN, deployment, image_of, part
 from tests.fleet.hub.rig import MEMBERS, Rig, Shop
+from tests.fleet.packaging.large import dashboards
 from tests.waiting import eventually
 
 
@@ -118,7 +119,7 @@ def test_history_is_bounded_but_keeps_the_last_good_revision_and_no_invalid_one(
     leaky = manifest("Secret", "login", stringData={"password": "hunter2"})
     user.apply(manifests=[deployment("v2"), leaky]).until("InvalidSpec")
     assert "cannot go on. InvalidSpec" in user.rollout("status", code=1)
-    assert "hunter2" not in repr(user.stored())
+    assert "hunter2" not in repr(user.stored()) + user.rollout("history", f"--revision={max(user.history())}")
     user.rollout("undo", "--to-revision=1")
     assert set(user.until().images().values()) == {"v1"}
     assert user.reason("Stalled") == "NotStalled"
@@ -152,6 +153,35 @@ def test_undo_deletes_a_claim_only_when_told_to_and_a_pause_holds_it_back(user):
     assert "Paused" in user.rollout("status", "--no-watch")
     user.rollout("resume")
     assert set(user.until().images().values()) == {"v1"}
+
+
+@pytest.mark.parametrize("server_side", [False, True])
+def test_the_next_sync_from_git_takes_back_all_of_an_undo(user, tmp_path, server_side):
+    def sync(image, **fields):
+        (file := tmp_path / "git.json").write_text(
+            json.dumps(workload(user.name, manifests=[deployment(image)], **fields))
+        )
+        user.kubectl("apply", "-f", str(file), f"--server-side={server_side}", "--field-manager=sync")
+        return user.until().workload()["spec"]
+
+    user.api.create(manifest("Secret", "login", metadata={"namespace": user.namespace}))
+    patch = {"kind": "Deployment", "name": "web", "patch": {"spec": {"minReadySeconds": 5}}}
+    old = sync("v1", overrides=[{"patches": [patch]}], secrets=["login"])
+    new = sync("v2")
+    user.rollout("undo")
+    assert user.until().workload()["spec"] == old
+    assert sync("v2") == new
+
+
+def test_a_revision_is_printed_as_it_was_written_and_with_no_secrets_value(user):
+    user.files(deployment("v1"), *(dashboards(name, text="panel ") for name in "abc")).until()
+    assert packed.FIELD in repr(user.workload()["spec"])
+    patch = {"kind": "Secret", "name": "login", "patch": {"stringData": {"password": "hunter2"}}}
+    user.api.patch(
+        names.WORKLOADS, user.name, {"spec": {"overrides": [{"patches": [patch]}]}}, user.namespace
+    )
+    shown = user.until().rollout("history", "--revision=2", "-ojson")
+    assert json.loads(shown)["manifests"][1] == dashboards("a", text="panel ") and "hunter2" not in shown
 
 
 def test_a_move_finds_large_last_good_manifests_in_the_history(user):

@@ -8,6 +8,8 @@ from shoal.errors import InputError
 from shoal.fleet.packaging.files import Found
 from shoal.fleet.packaging.merging import adopted_totals, merged
 from shoal.fleet.packaging.package import Choices, package
+from shoal.fleet.rollouts.history import Entry
+from shoal.fleet.rollouts.undo import restored
 from tests.fleet.commands import deployment
 from tests.fleet.whole.user import autoscaler
 
@@ -41,6 +43,12 @@ def test_totals_last_until_the_files_have_them():
     caught_up = applied(live, *files(9, 6, 6, 15))
     assert numbers(caught_up) == (9, 6, 6, 15) and not adopted_totals(caught_up)
     assert numbers(applied(caught_up, *files())) == (3, 2, 2, 5)
+
+
+def test_an_undo_to_before_the_adoption_keeps_the_totals():
+    before = applied(None, *files())
+    target = Entry(1, None, "", False, False, before["spec"]["manifests"], [], [])
+    assert numbers(restored(applied(before, *files(), totals=TOTALS), target)) == (9, 6, 6, 15)
 
 
 @pytest.mark.parametrize("change", [{"front": 4}, {"web": 1}, {"most": 6}])

@@ -258,8 +258,15 @@ def test_a_conflict_ends_by_adoption_and_the_next_one_stays(fleet, admin, shop):
     assert TWO in shop.await_reason("Conflict")
     assert got(shop, TWO, "configmaps", "later")["data"] == {"colour": "green"}
 
+    run(shop, "apply", "--prune", documents=files)
+    shop.await_reason("Ready")
+    kubectl(shop, TWO, "create", "-f", "-", documents=[settings("older")])
+    run(shop, "apply", "--adopt", "--allow-changes", documents=[*files, settings("older")])
+    refusal = shoal_fleet("rollout", "undo", "web", "-n", shop.namespace, kubeconfig=admin.kubeconfig)
+    assert "ConfigMap older, which ran on the members before it was adopted" in refusal.err
+
     changes = run(shop, "diff", "--prune", "--cluster", f"{TWO},max=2", documents=files, code=1)
-    assert f"--- hub/ConfigMap/{shop.namespace}/later" in changes and f"{TWO} Deployment web 5 2" in words(
+    assert f"--- hub/ConfigMap/{shop.namespace}/older" in changes and f"{TWO} Deployment web 5 2" in words(
         changes
     )
     admin.shoal("failover", THREE)

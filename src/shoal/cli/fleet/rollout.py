@@ -48,8 +48,6 @@ def history(
     namespace: Namespace = None,
 ) -> None:
     """List a Workload's revisions."""
-    import msgspec
-
     from shoal.fleet.rollouts.history import as_table, numbered, read
     from shoal.kube.config.kubeconfig import load_config
     from shoal.kube.documents import dump_documents
@@ -58,7 +56,7 @@ def history(
     _, entries = options.with_client(config, lambda hub: read(hub, name))
     as_json = output is options.Format.JSON
     if revision:
-        entry = msgspec.to_builtins(numbered(entries, revision))
+        entry = numbered(entries, revision).in_full()
         typer.echo(json.dumps(entry) if as_json else dump_documents([entry]), nl=as_json)
     else:
         typer.echo(json.dumps([each.summary() for each in entries]) if as_json else as_table(entries))

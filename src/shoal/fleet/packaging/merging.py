@@ -31,6 +31,8 @@ class _Applied(msgspec.Struct, omit_defaults=True):
     labels: list[str] = []
     annotations: list[str] = []
     totals: Totals = {}
+    adopted: list[str] = []
+    """The objects that an adoption added to the Workload. They ran before its earlier revisions knew of them."""
 
 
 def merged(package: Package, live: Json | None, now: str, *, prune: bool) -> Json:
@@ -63,6 +65,9 @@ def merged(package: Package, live: Json | None, now: str, *, prune: bool) -> Jso
         "adoptions": msgspec.to_builtins(list(package.adoptions)),
     }
     result["spec"] = {key: value for key, value in new.items() if value not in (None, {}, [])}
+    if live:
+        added = _keys(result) - _keys(live) if package.adoptions else set()
+        record.adopted = sorted(added.union(last.adopted) & _keys(result))
     for key in ("labels", "annotations"):
         metadata[key] = _updated(metadata.get(key), wanted.get(key), getattr(last, key), getattr(record, key))
     metadata["annotations"][APPLIED] = msgspec.json.encode(record).decode()
@@ -93,6 +98,17 @@ def absent(package: Package, workload: Json | None) -> list[Identity]:
 
 def adopted_totals(workload: Json) -> Totals:
     return _last(workload["metadata"]).totals
+
+
+def adopted_later(workload: Json) -> list[str]:
+    """Keys, as `key_of` gives them."""
+    return _last(workload["metadata"]).adopted
+
+
+def _keys(workload: Json) -> set[str]:
+    namespace = workload["metadata"].get("namespace", "")
+    secrets = {f"Secret/{namespace}/{name}" for name in secrets_of(workload)}
+    return secrets | {key_of(each, namespace) for each in manifests_of(workload)}
 
 
 def _manifests(package: Package, live: Json | None, prune: bool) -> list[Json]:

@@ -43,6 +43,15 @@ def with_totals(manifests: list[Json], package: Package, last: Totals) -> tuple[
     return result, totals
 
 
+def keeping_totals(manifest: Json, namespace: str, totals: Totals) -> Json:
+    """For a manifest that may be from before the adoption, and so have one cluster's numbers."""
+    for field, (_, total) in (
+        {} if is_hook(manifest) else totals.get(key_of(manifest, namespace), {})
+    ).items():
+        manifest = manifest if field == "replicas" else _with_number(manifest, field, total)
+    return manifest
+
+
 def described(totals: Totals) -> Iterator[str]:
     for key, fields in totals.items():
         kind, _, name = key.split("/", 2)

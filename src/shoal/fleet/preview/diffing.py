@@ -12,6 +12,7 @@ from shoal.fleet.packaging.applying import Prepared, secret_after, surprises
 from shoal.fleet.packaging.authorship import LAST_APPLIED
 from shoal.fleet.packaging.fitting import unpacked
 from shoal.fleet.packaging.identity import Scopes, manifests_of
+from shoal.fleet.packaging.masking import masked_manifest, masked_overrides, masked_secret
 from shoal.fleet.packaging.package import APPLIED
 from shoal.fleet.preview.forecast import Forecaster, as_stored, spec_of
 from shoal.fleet.preview.placement import moves, placement_text
@@ -76,9 +77,8 @@ def _settings(workload: Json) -> Json:
     annotations = {k: v for k, v in (metadata.get("annotations") or {}).items() if k not in _BOOKKEEPING}
     given = {"labels": metadata.get("labels"), "annotations": annotations}
     spec = {k: v for k, v in spec_of(workload).items() if k not in ("manifests", "adoptions")}
-    for patch in (patch for override in spec.get("overrides", ()) for patch in override["patches"]):
-        if patch["kind"] == "Secret":
-            patch["patch"] = "***"
+    if "overrides" in spec:
+        spec["overrides"] = masked_overrides(spec["overrides"])
     return {"metadata": {field: values for field, values in given.items() if values}, "spec": spec}
 
 
@@ -89,25 +89,18 @@ def _by_title(scopes: Scopes, workload: Json | None, namespace: str) -> dict[str
         title = "/".join(filter(None, (f"{kind}.{group}" if group else kind, home, name)))
         if hook := hook_of(manifest):
             title += f" ({','.join(sorted(hook.events))})"
-        # The hub refuses a Secret's data in a manifest, but stores it.
-        titled[title] = _masked(manifest, manifest, "") if (kind, group) == ("Secret", "") else manifest
+        titled[title] = masked_manifest(manifest)
     return titled
 
 
 def _secret_lines(stored: Json | None, given: Json) -> Iterator[str]:
-    """Only its type and data reach the members. Its annotations may hold the data again."""
+    """Only its type and data reach the members."""
     metadata, after = given["metadata"], secret_after(stored, given)
     yield from _unified(
         f"Secret/{metadata['namespace']}/{metadata['name']}",
-        stored and _masked(stored, after, " (before)"),
-        _masked(after, stored or after, " (after)"),
+        stored and masked_secret(stored, after, " (before)"),
+        masked_secret(after, stored or after, " (after)"),
     )
-
-
-def _masked(secret: Json, other: Json, suffix: str) -> Json:
-    data, others = (d if isinstance(d := each.get("data"), dict) else {} for each in (secret, other))
-    masks = {key: "***" + (suffix if others.get(key, value) != value else "") for key, value in data.items()}
-    return {"type": secret.get("type") or "Opaque", "data": masks}
 
 
 def _unified(title: str, before: Json | None, after: Json | None) -> Iterator[str]:

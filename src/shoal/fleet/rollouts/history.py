@@ -8,13 +8,14 @@ import msgspec
 
 from shoal import Struct
 from shoal.errors import InputError, ShoalError
-from shoal.fleet import names, revision
+from shoal.fleet import names, packed, revision
 from shoal.fleet.admin.install import find, require_hub, serves_kind
 from shoal.fleet.agent.manifests import dig
 from shoal.fleet.hooks import is_hook
 from shoal.fleet.hub.content import digest
 from shoal.fleet.hub.history import is_stamped, memory_of
 from shoal.fleet.packaging.checks import check_object_name
+from shoal.fleet.packaging.masking import masked_manifest, masked_overrides
 from shoal.fleet.revision import WorkloadRevision
 from shoal.fleet.workload import Override, Workload
 from shoal.kube.client import Client
@@ -40,6 +41,12 @@ class Entry(Struct):
         fields: Json = msgspec.to_builtins(msgspec.structs.replace(self, manifests=[], overrides=[]))
         del fields["manifests"], fields["overrides"]
         return fields | {"images": images_of(self.manifests)}
+
+    def in_full(self) -> Json:
+        """With its manifests as they were written, and no Secret's value."""
+        fields: Json = msgspec.to_builtins(self)
+        manifests = [masked_manifest(each) for each, _ in packed.unpack_each(self.manifests)]
+        return fields | {"manifests": manifests, "overrides": masked_overrides(fields["overrides"])}
 
 
 async def workload_named(hub: Client, name: str) -> Json:

@@ -16,10 +16,12 @@ from shoal.fleet.hooks import hook_of
 from shoal.fleet.hub.history import is_stamped
 from shoal.fleet.packaging.checks import check_workload
 from shoal.fleet.packaging.identity import Identity, Scopes, manifests_of, secrets_of
+from shoal.fleet.packaging.merging import adopted_later, adopted_totals
 from shoal.fleet.packaging.ownership import check_sharing
 from shoal.fleet.packaging.package import APPLIED, first_replicas
+from shoal.fleet.packaging.totals import keeping_totals
 from shoal.fleet.parts import is_part, key_of
-from shoal.fleet.rollouts import history
+from shoal.fleet.rollouts import history, syncing
 from shoal.fleet.rollouts.history import Entry
 from shoal.fleet.workload import Workload
 from shoal.kube.client import Client
@@ -55,10 +57,10 @@ async def undo(hub: Client, name: str, number: int, *, prune: bool, dry_run: boo
         return Undone(name, target.revision, False, [], [])
     wanted = restored(live, target)
     gone = _removed(live, wanted)
-    if not prune and (risky := [str(key) for key, manifest in gone.items() if _may_hold_data(manifest)]):
+    if not prune and (loss := _loss(live, gone)):
         raise InputError(
             printable(
-                f"revision {target.revision} lacks {some(risky, 3)}, which may hold data. "
+                f"revision {target.revision} lacks {loss}. "
                 "Pass --prune to go back and delete that, or apply the old files to keep it"
             )
         )
@@ -81,10 +83,11 @@ def restored(live: Json, target: Entry) -> Json:
     reassigned = was != leader and (leader is None or was is None or was in returning or leader in parts)
     if reassigned and was and total is not None:
         counts[was] = total
+    totals = adopted_totals(live)
     manifests = [
         with_replicas(each, counts[key])
         if is_part(each) and (key := key_of(each, namespace)) in counts
-        else each
+        else keeping_totals(each, namespace, totals)
         for each in target.manifests
     ]
     overrides = [{k: v for k, v in each.items() if v != {}} for each in msgspec.to_builtins(target.overrides)]
@@ -108,6 +111,7 @@ def restored(live: Json, target: Entry) -> Json:
         if overrides and not dig(live, "spec", "overrides"):
             last["overrides"] = True
         annotations[APPLIED] = msgspec.json.encode(last).decode()
+    syncing.note_as_applied(result)
     return result
 
 
@@ -129,7 +133,24 @@ def _removed(live: Json, wanted: Json) -> dict[Identity, Json]:
     gone = {key: each for key, each in scopes.objects(live).items() if key not in staying}
     namespace = live["metadata"]["namespace"]
     secrets = sorted(set(secrets_of(live)) - set(secrets_of(wanted)))
-    return gone | {Identity("Secret", namespace, name): {} for name in secrets}
+    return gone | {
+        Identity("Secret", namespace, name): {
+            "apiVersion": "v1",
+            "kind": "Secret",
+            "metadata": {"name": name},
+        }
+        for name in secrets
+    }
+
+
+def _loss(live: Json, gone: dict[Identity, Json]) -> str:
+    """What of `gone` is more than the changes since that revision made."""
+    if risky := [str(key) for key, manifest in gone.items() if _may_hold_data(manifest)]:
+        return f"{some(risky, 3)}, which may hold data"
+    namespace, adopted = live["metadata"]["namespace"], adopted_later(live)
+    if older := [str(key) for key, manifest in gone.items() if key_of(manifest, namespace) in adopted]:
+        return f"{some(older, 3)}, which ran on the members before it was adopted"
+    return ""
 
 
 def _may_hold_data(manifest: Json) -> bool:
@@ -163,13 +184,30 @@ async def _write(hub: Client, live: Json, target: Entry) -> None:
     for attempts_left in reversed(range(_ATTEMPTS)):
         try:
             # Replace rather than patch, since in a patch a null inside a manifest would delete the field.
-            await hub.replace(restored(live, target))
+            written = await hub.replace(restored(live, target))
+        except Conflict:
+            if not attempts_left:
+                raise
+        else:
+            await _hand_back(hub, written, syncing.appliers_of(live))
+            return
+        if content(live := await history.workload_named(hub, name)) != checked:
+            raise ShoalError(f"Workload {name} was changed just now. Look at its history, and try again")
+
+
+async def _hand_back(hub: Client, written: Json, appliers: list[Json]) -> None:
+    """A write of its own, since the server gives whatever a write changes to that write's manager."""
+    name = written["metadata"]["name"]
+    for attempts_left in reversed(range(_ATTEMPTS if appliers else 0)):
+        version, entries = written["metadata"]["resourceVersion"], syncing.handed_back(written, appliers)
+        try:
+            patch = {"metadata": {"resourceVersion": version, "managedFields": entries}}
+            await hub.patch(names.WORKLOADS, name, patch)
             return
         except Conflict:
             if not attempts_left:
                 raise
-        if content(live := await history.workload_named(hub, name)) != checked:
-            raise ShoalError(f"Workload {name} was changed just now. Look at its history, and try again")
+        written = await history.workload_named(hub, name)
 
 
 def _notes(wanted: Json) -> list[str]:
