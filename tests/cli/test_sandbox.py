@@ -76,6 +76,13 @@ def test_a_signal_during_start_up_stops_it_cleanly(number, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+def test_it_prints_a_path_with_kubernetes_programs_and_starts_nothing():
+    with sandbox("--print-path") as process:
+        assert process.wait(60) == 0
+        [directory] = process.stdout.read().splitlines()
+    assert os.access(Path(directory, "kube-controller-manager"), os.X_OK)
+
+
 def test_it_exits_1_when_a_server_dies():
     with sandbox() as process:
         process.stdout.readline()
@@ -96,6 +103,9 @@ def test_it_exits_1_when_a_server_dies():
         (["--dir", "precious"], "cannot use precious"),
         (["--kubernetes", "newest"], "is not a Kubernetes version"),
         (["--metrics"], "give --nodes N"),
+        (["--contexts", "main,../east"], "the context '../east' is not valid"),
+        (["--contexts", "main,main"], "different names"),
+        (["--contexts", "main", "--clusters", "2"], "goes with none of"),
     ],
 )
 def test_bad_input_gets_one_line_and_harms_no_file(args, message, tmp_path):

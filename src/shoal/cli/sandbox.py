@@ -32,28 +32,46 @@ class Heartbeat(StrEnum):
 def sandbox(
     kubeconfig: Annotated[
         Path | None,
-        typer.Option("--kubeconfig", metavar="FILE", help="Where to write the administrator's kubeconfig."),
+        typer.Option(
+            "--kubeconfig", metavar="FILE", help="Write the administrator's kubeconfig here, until it stops."
+        ),
     ] = None,
     directory: Annotated[
         Path | None,
         typer.Option(
-            "--dir", metavar="DIR", help="Keep objects and logs here. Default: a temporary directory."
+            "--dir",
+            metavar="DIR",
+            help="Keep objects and logs here from run to run. Ports and credentials are new each time.",
         ),
     ] = None,
     kubernetes: Annotated[
-        str | None, typer.Option("--kubernetes", metavar="VERSION", help="The version to run, such as 1.33.")
+        str | None,
+        typer.Option(
+            "--kubernetes",
+            metavar="VERSION",
+            help="The version to run. Default: one that is installed, else 1.34.",
+        ),
     ] = None,
-    audit: Annotated[bool, typer.Option("--audit", help="Record every request in an audit log.")] = False,
+    audit: Annotated[
+        bool, typer.Option("--audit", help="Record every request in audit.log, at Metadata level.")
+    ] = False,
     clusters: Annotated[
         int | None,
         typer.Option(
-            metavar="N", help="Run a fleet: a hub and N joined members, each with 2 nodes or --nodes."
+            metavar="N", help="Run a fleet: a hub and up to 26 members, each with 2 nodes or --nodes."
+        ),
+    ] = None,
+    contexts: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAMES",
+            help="Run a control plane for each name, such as main,east. All accept one token, as a gateway needs.",
         ),
     ] = None,
     nodes: Annotated[
         int,
         typer.Option(
-            metavar="N", help="Simulate N nodes, and run the real controller manager and scheduler."
+            metavar="N", help="Simulate up to 5,000 nodes, and run the real controller manager and scheduler."
         ),
     ] = 0,
     zones: Annotated[
@@ -74,15 +92,33 @@ def sandbox(
         bool,
         typer.Option("--metrics", help="Serve metrics.k8s.io, with the CPU that pods are annotated with."),
     ] = False,
+    print_path: Annotated[
+        bool,
+        typer.Option(
+            "--print-path",
+            help="Start nothing. Print the directory of Kubernetes' programs, for PATH, after any download.",
+        ),
+    ] = False,
     output: Output = Format.TEXT,
 ) -> None:
-    """Run a real etcd and kube-apiserver on loopback until interrupted."""
+    """Run a real etcd and kube-apiserver on loopback until interrupted.
+
+    The only line on stdout exports KUBECONFIG. With -o json it has kubeconfig, server, directory
+    and a fleet's members. Exits 1 if a server dies.
+    """
+    from shoal.sandbox.binaries import binary
     from shoal.sandbox.control_plane import ControlPlane
     from shoal.sandbox.kubeconfigs import check_destination, published
     from shoal.sandbox.nodes.layout import DEFAULT_ZONES
 
+    if print_path:
+        # Not kubectl's: envtest's directory has that, but no controller manager.
+        print(binary("kube-controller-manager", kubernetes).parent)
+        return
     if kubeconfig is not None:
         check_destination(kubeconfig, directory)
+    if contexts is not None and (clusters is not None or heartbeat or metrics):
+        raise InputError("--contexts goes with none of --clusters, --heartbeat and --metrics")
     if heartbeat and (clusters is not None or not nodes):
         raise InputError("--heartbeat is for the nodes of one cluster: give --nodes N, and no --clusters")
     if metrics and (clusters is not None or not nodes):
@@ -94,6 +130,10 @@ def sandbox(
     if zones is not None and not nodes:
         raise InputError("--zones has no nodes to spread: add --nodes N")
     zones = DEFAULT_ZONES if zones is None else zones
+    if contexts is not None:
+        each = {"audit": audit, "kubernetes": kubernetes, "nodes": nodes, "zones": zones}
+        _run_contexts(contexts.split(","), directory, each, kubeconfig, output)
+        return
     plane = ControlPlane(
         directory, audit=audit, kubernetes=kubernetes, nodes=nodes, zones=zones, heartbeat=heartbeat
     )
@@ -142,6 +182,26 @@ def _run_fleet(
         print(f"Contexts: hub (the current one), {members}\n{_TO_TRY}", file=sys.stderr)
         facts = {"server": fleet.hub.url, "directory": str(fleet.directory), "members": list(fleet.members)}
         _serve(fleet.check, path, output, **facts)
+
+
+def _run_contexts(
+    names: list[str],
+    directory: Path | None,
+    planes: Mapping[str, object],
+    kubeconfig: Path | None,
+    output: Format,
+) -> None:
+    from shoal.sandbox.contexts import run_contexts
+    from shoal.sandbox.kubeconfigs import published
+
+    with suppress(KeyboardInterrupt), ExitStack() as stack:
+        _catch_signals()
+        running = stack.enter_context(run_contexts(names, directory, **planes))
+        path = stack.enter_context(published(running.kubeconfig, kubeconfig))
+        print(f"The control planes are ready: {', '.join(names)}. Ctrl-C stops them.", file=sys.stderr)
+        print(f"Logs are in {running.directory}", file=sys.stderr)
+        server = running.planes[names[0]].url
+        _serve(running.check, path, output, server=server, directory=str(running.directory))
 
 
 def _serve(check: Callable[[], None], kubeconfig: Path, output: Format, **facts: object) -> None:
