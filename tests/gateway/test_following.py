@@ -275,6 +275,7 @@ def test_a_namespace_moves_under_a_writer_and_a_sharded_operator_and_nothing_is_
         ("route: [a=east]", "unknown field `route`"),
         ("routes: [east]", "is not NAMESPACE=CONTEXT"),
         ("format: 2", "only format 1"),
+        ("format: '1'", "Expected `int`, got `str`.*format"),
         ("moves: {shop: east}", "Expected `object`"),
         ("moves: {Shop: {to: a, from: b, at: '2027-01-01T00:00:00Z'}}", "'Shop' is not valid"),
     ],

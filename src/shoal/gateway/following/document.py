@@ -44,7 +44,7 @@ def parse_document(data: bytes, name: str) -> Document:
     # A file that is being written is empty for a moment, and must not send every namespace home.
     if len(documents) != 1 or not isinstance(fields := documents[0], dict) or not fields:
         raise InputError(f"{name}: not a map. The smallest one is 'routes: []'")
-    if fields.get("format", FORMAT) != FORMAT:
+    if isinstance(stored := fields.get("format"), int) and stored != FORMAT:
         raise InputError(f"{name}: this Shoal reads only format {FORMAT}. Upgrade it")
     try:
         document = msgspec.convert({k: v for k, v in fields.items() if v is not None}, Document)
