@@ -14,7 +14,7 @@ ADMISSION = "/apis/admissionregistration.k8s.io/v1"
 
 
 @contextmanager
-def webhook(team, directory, kind, rule, respond):
+def webhook(team, directory, kind, rule, respond, timeout=4):
     """A "validating" or "mutating" webhook for the team's namespace. `respond()` gives its response's fields."""
 
     class Handler(BaseHTTPRequestHandler):
@@ -43,7 +43,7 @@ def webhook(team, directory, kind, rule, respond):
             "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": team.name}},
             "admissionReviewVersions": ["v1"],
             "sideEffects": "None",
-            "timeoutSeconds": 4,
+            "timeoutSeconds": timeout,
         }
         path = f"{ADMISSION}/{kind}webhookconfigurations"
         team.home.endpoint.ok("POST", path, {"metadata": {"name": team.name}, "webhooks": [hook]})

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from shoal.gateway.moving.draining import unanswered_writes
 from shoal.gateway.moving.ledger import Ledger
 from shoal.gateway.moving.portable import first_loss, is_made_afresh, portable, status_for
 from shoal.gateway.moving.references import translated
@@ -109,3 +110,19 @@ def controlled_by(api_version, kind):
 def test_only_what_a_cluster_makes_for_itself_stays_behind(resource, metadata, phase, afresh):
     obj = {"metadata": {"name": "a"} | metadata, "status": {"phase": phase}}
     assert is_made_afresh(resource, obj, (), {OTHER}) == afresh
+
+
+def test_a_dump_gives_the_namespaces_writes_unless_it_leaves_out_running_requests():
+    def row(user, verb, path):
+        times = "2027-01-01T09:00:00.5Z, 1, 0, 0s, 2027-01-01T09:00:01Z"
+        return f"exempt, exempt, -1, -1, {user}, {times}, {user},  {verb},  {path}, \n"
+
+    writes = ["/api/v1/namespaces/shop", "/apis/apps/v1/namespaces/shop/deployments/web/scale"]
+    dump = "".join(row("CN=a, O=b", "patch", path) for path in writes)
+    dump += row("a", "list", "/api/v1/namespaces/shop/pods") + row(
+        "a", "create", "/api/v1/namespaces/shop-2/pods"
+    )
+    own = row("admin", "get", "/debug/api_priority_and_fairness/dump_requests")
+    assert unanswered_writes(dump + own, "shop") == {("2027-01-01T09:00:00.5Z", path) for path in writes}
+    assert unanswered_writes(own, "shop") == set()
+    assert unanswered_writes(dump, "shop") is None

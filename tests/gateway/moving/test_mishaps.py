@@ -1,17 +1,24 @@
 """Moves that are killed, or whose surroundings get in their way."""
 
+import asyncio
 import base64
 import json
+import subprocess
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from shoal.gateway.moving import draining
 from shoal.gateway.moving.fence import BINDINGS, policy_name
+from shoal.gateway.moving.side import Side
+from shoal.kube.client import Client
+from shoal.kube.config.kubeconfig import load_config
+from shoal.sandbox.kubeconfigs import write_kubeconfig
 from tests.gateway.moving.admission import unchangeable_namespace, webhook
 from tests.gateway.moving.moves import HELD, Team, View, add_widgets, contents, define, uid
-from tests.gateway.rig import unique
+from tests.gateway.rig import ADMIN, ALICE, RBAC, unique
 from tests.waiting import eventually
 
 
@@ -74,6 +81,17 @@ def test_killed_at_each_step_it_resumes_to_the_same_result_and_undoes_to_the_sta
         list(pool.map(run, cases))
 
 
+def test_a_record_from_before_the_field_switched_is_undone_with_its_switch(team):
+    team.home.add("Secret", "kept")
+    team.kill("move", "switched")
+    state = team.directory / "state.json"
+    record = json.loads(state.read_text())
+    del record["switched"]
+    state.write_text(json.dumps(record))
+    team.run("undo")
+    assert "kept" in team.gateway.items("Secret") and team.gateway.takes_writes()
+
+
 def test_no_field_and_no_write_is_lost_in_silence(team, tmp_path):
     home, east = team.home, team.east
     define(home.endpoint, "Gizmo")
@@ -115,6 +133,64 @@ def test_no_field_and_no_write_is_lost_in_silence(team, tmp_path):
     team.run("undo", "--keep-old")
     assert team.gateway.get("Secret", "stray") and team.gateway.get("Gizmo", "one")["spec"] == {"size": 1}
     assert not (east.exists() or east.is_fenced() or home.is_fenced())
+
+
+def test_a_move_waits_for_writes_that_were_admitted_before_the_freeze(team, tmp_path):
+    home, held, holding, release = team.home, [], threading.Event(), threading.Event()
+    role = {"kind": "ClusterRole", "name": "cluster-admin"}
+    home.add("RoleBinding", "alice", roleRef=role, subjects=[{"kind": "User", "name": "alice"}])
+
+    def hold():
+        if not holding.is_set():
+            return {"allowed": False, "status": {"code": 418}}
+        held.append(None)
+        release.wait()
+        return {"allowed": True}
+
+    def write(token, query=""):
+        body = home.body("Secret", token)
+        return home.endpoint.call("POST", home.path("Secret") + query, body, token=token).status
+
+    rule = {"resources": ["secrets"], "operations": ["CREATE"]}
+    with (
+        webhook(team, tmp_path, "validating", rule, hold, timeout=30),
+        team.paused("move", "freezing") as move,
+        ThreadPoolExecutor() as pool,
+    ):
+        eventually(lambda: write(ALICE, "?dryRun=All") == 418)
+        holding.set()
+        try:
+            # Priority and fairness queues alice's requests, and exempts the administrator's.
+            writes = [pool.submit(write, token) for token in (ALICE, ADMIN)]
+            eventually(lambda: len(held) == 2)
+            move.stdin.close()
+            assert "waiting for 2 writes in flight on home\n" in move.stderr
+            with pytest.raises(subprocess.TimeoutExpired):
+                move.wait(5)  # Longer than --settle.
+            assert json.loads((team.directory / "state.json").read_text())["phase"] == "frozen"
+        finally:
+            release.set()
+        assert [each.result() for each in writes] == [201, 201]
+        assert move.wait() == 0, move.stderr.read()
+    assert team.east.items("Secret").keys() == {ALICE, ADMIN}
+
+
+def test_a_server_that_hides_its_requests_is_given_as_long_as_a_request_may_take(rig, tmp_path, monkeypatch):
+    home, kubeconfig, said = rig.planes["home"], tmp_path / "kubeconfig", []
+    grant = {"metadata": {"name": "alice"}, "subjects": [{"kind": "User", "name": "alice"}]}
+    grant["roleRef"] = {"kind": "ClusterRole", "name": "cluster-admin"}
+    rig.direct["home"].ok("POST", f"{RBAC}/namespaces/kube-system/rolebindings", grant)
+    eventually(lambda: rig.direct["home"].get("/api/v1/namespaces/kube-system", token=ALICE))
+    write_kubeconfig(kubeconfig, f"https://127.0.0.1:{home.port}", home.ca.certificate, ALICE, "default")
+    monkeypatch.setattr(draining, "REQUEST_SECONDS", 1.0)
+
+    async def drain():
+        async with Client(load_config(str(kubeconfig))) as client:
+            await draining.drain(Side("home", client, "shop"), (), said.append)
+
+    started = time.monotonic()
+    asyncio.run(drain())
+    assert time.monotonic() - started >= 1 and "home does not show /debug/" in said[0]
 
 
 def test_a_write_after_a_fence_was_lifted_by_hand_survives_the_resumed_move(team):

@@ -121,9 +121,7 @@ class CopyFlags:
     ] = False
     settle: Annotated[
         str,
-        typer.Option(
-            metavar="DURATION", help="How long writes in flight get to land, beyond webhooks' timeouts."
-        ),
+        typer.Option(metavar="DURATION", help="The least time that writes in flight get to land."),
     ] = "1s"
 
 

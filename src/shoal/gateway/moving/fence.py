@@ -18,7 +18,7 @@ from shoal.gateway.moving.servers import on_every_server
 from shoal.gateway.moving.side import IS_MARKED, MANAGER, Side
 from shoal.kube.client import Client
 from shoal.kube.errors import AlreadyExists, ApiError, NotFound
-from shoal.kube.resources import CONFIGURATIONS, NAMESPACES, Json, Resource
+from shoal.kube.resources import NAMESPACES, Resource
 
 _GROUP = "admissionregistration.k8s.io"
 POLICIES = Resource(_GROUP, "v1", "validatingadmissionpolicies", "ValidatingAdmissionPolicy", False)
@@ -96,18 +96,6 @@ class Fence:
         """False also if someone has deleted only its binding."""
         binding = await self.side.get(BINDINGS, policy_name(self.side.namespace))
         return binding is not None and await holder(self.side) == self.move_id
-
-    async def longest_admission(self) -> float:
-        """For how many seconds a write that has passed the fence may yet wait for validating webhooks."""
-        timeouts = [0]
-
-        def take(configuration: Json) -> None:
-            for webhook in configuration.get("webhooks") or ():
-                if any(rule.get("scope") != "Cluster" for rule in webhook.get("rules") or ()):
-                    timeouts.append(webhook.get("timeoutSeconds", 10))
-
-        await self.side.each(CONFIGURATIONS[False], take)
-        return max(timeouts)
 
     async def _is_up(self) -> bool:
         found = await holder(self.side)

@@ -11,6 +11,7 @@ from contextlib import suppress
 from shoal.errors import ShoalError
 from shoal.gateway.moving.checks import occupants
 from shoal.gateway.moving.copier import Copier, Pass
+from shoal.gateway.moving.draining import drain
 from shoal.gateway.moving.operation import Operation
 from shoal.gateway.moving.record import Phase
 from shoal.gateway.moving.removal import mark_hidden
@@ -79,6 +80,7 @@ async def end_freeze(operation: Operation) -> None:
     if record.phase not in (Phase.FROZEN, Phase.SWITCHING) or record.keeps_old or not operation.executes:
         return
     operation.require(origin)
+    record.switched |= record.phase is Phase.SWITCHING  # An older record lacks the field.
     if record.phase is Phase.SWITCHING and await _was_opened_by_hand(operation):
         await operation.switch(origin, destination)
         operation.save(Phase.OPENING)
@@ -150,16 +152,16 @@ async def _copy_beforehand(operation: Operation, copier: Copier) -> None:
 async def _copy_frozen(operation: Operation, copier: Copier) -> None:
     record, (origin, destination) = operation.record, operation.sides
     fence, kinds = operation.fence(origin), await origin.kinds(record.options.skip)
-    settle = record.options.settle + await fence.longest_admission()
     operation.say(f"freezing the namespace on {origin.name}")
     record.frozen_at = time.time()
     operation.save(Phase.FROZEN)
     await fence.freeze()
-    landed = time.monotonic() + settle
+    landed = time.monotonic() + record.options.settle
 
     operation.say("copying the last changes")
     done = await copier.run_pass(frozen=True)
     seen = time.monotonic() + _CACHE_SECONDS
+    await drain(origin, fence.servers, operation.say)
     await asyncio.sleep(landed - time.monotonic())
     # etcd applies writes in order, so once this one is answered, all that it had been sent are there.
     await mark_hidden(origin, record.id)
