@@ -13,6 +13,7 @@ from shoal.errors import InputError
 from shoal.kube.client import Client
 from shoal.kube.errors import AlreadyExists, ApiError, NotFound, UnknownResource
 from shoal.kube.resources import Json, Resource
+from shoal.manifests.crds import crds, defined
 from shoal.runtime.api.declarations import Declaration
 from shoal.runtime.api.kinds import decoder
 from shoal.runtime.api.operator import Operator, declared_by
@@ -111,7 +112,7 @@ class Subject:
 
 async def install(client: Client, operator: Operator, manifests: Sequence[Manifest], objects: int) -> Subject:
     """Applies all but the samples, which it multiplies to `objects` and leaves to be created."""
-    others = await install_definitions(client, manifests)
+    others = await install_definitions(client, [*_generated_crds(operator, manifests), *manifests])
     controllers = [
         await _controller(client, operator, declared) for declared in declared_by(operator).controllers
     ]
@@ -138,6 +139,19 @@ async def install(client: Client, operator: Operator, manifests: Sequence[Manife
             else:
                 await apply_manifest(client, copy.manifest, copy.object)
     return Subject(operator, controllers, multiply(samples, objects))
+
+
+def _generated_crds(operator: Operator, manifests: Sequence[Manifest]) -> list[Manifest]:
+    """The CRDs of the operator's classes, where the manifests have none."""
+    given = {
+        m.object["metadata"]["name"] for m in manifests if m.object["kind"] == "CustomResourceDefinition"
+    }
+    if not (missing := defined(operator, every=True).keys() - given):
+        return []
+    generated = crds(operator, every=True)
+    return [
+        Manifest("the operator's classes", crd) for crd in generated if crd["metadata"]["name"] in missing
+    ]
 
 
 def spread(originals: Sequence[Sample], watched: Sequence[str], copies: int) -> list[Sample]:
