@@ -117,8 +117,12 @@ spec:
                   HubSuspect say why a silent member is not failed over.'
                 type: array
                 items:
-                  description: One aspect of an object's state. Shoal fills in the
-                    last two fields.
+                  description: 'An item of `status.conditions`, such as `Condition("Ready",
+                    "True", "Written")`.
+
+
+                    A `status` given as a bool becomes `"True"` or `"False"`. Shoal
+                    fills in the last two fields.'
                   type: object
                   required:
                   - type
@@ -304,7 +308,7 @@ spec:
                               items:
                                 type: string
                   spread:
-                    description: zone, the default, divides over zones and then their
+                    description: zone, the default, divides over zones, then their
                       clusters. region adds a level above. cluster ignores both.
                     type: string
                     enum:
@@ -545,8 +549,12 @@ spec:
                   Split).'
                 type: array
                 items:
-                  description: One aspect of an object's state. Shoal fills in the
-                    last two fields.
+                  description: 'An item of `status.conditions`, such as `Condition("Ready",
+                    "True", "Written")`.
+
+
+                    A `status` given as a bool becomes `"True"` or `"False"`. Shoal
+                    fills in the last two fields.'
                   type: object
                   required:
                   - type
@@ -1092,8 +1100,12 @@ spec:
                   deadline, gives Failed.'
                 type: array
                 items:
-                  description: One aspect of an object's state. Shoal fills in the
-                    last two fields.
+                  description: 'An item of `status.conditions`, such as `Condition("Ready",
+                    "True", "Written")`.
+
+
+                    A `status` given as a bool becomes `"True"` or `"False"`. Shoal
+                    fills in the last two fields.'
                   type: object
                   required:
                   - type

@@ -3,7 +3,7 @@
 import pytest
 
 import shoal
-from tests.manual.reader import Reader, blocks
+from tests.manual.reader import Reader, blocks, shows
 from tests.waiting import eventually
 
 
@@ -27,7 +27,7 @@ def test_the_first_operator_is_sharded_and_then_deployed_and_removed(tmp_path):
         start.follow()
         _sandbox, first, second = start.running
         assert first.stop() == 0
-        assert "second  active  256" in start.run("shoal shards greetings")
+        eventually(lambda: shows(start.run("shoal shards greetings"), "second active 256 0-255"))
         assert second.stop() == 0
 
         with Reader("guides/deploying.md", tmp_path) as reader:

@@ -39,7 +39,7 @@ class Placement(Struct, omit_defaults=True):
     cluster_selector: Selector = msgspec.field(default_factory=Selector)
     """Matches a Cluster's labels, and the zone or region of its nodes if they are all in one. Empty matches all."""
     spread: Literal["region", "zone", "cluster"] = "zone"
-    """zone, the default, divides over zones and then their clusters. region adds a level above. cluster ignores both."""
+    """zone, the default, divides over zones, then their clusters. region adds a level above. cluster ignores both."""
     rebalance: bool = False
     """Whether running replicas move to even out the shares."""
     clusters: list[Preference] = msgspec.field(default_factory=list)
