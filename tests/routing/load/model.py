@@ -55,6 +55,8 @@ class Simulated:
         self.busy, self.idle, self.noise = busy, idle, noise
         self.traffic, self._size, self.may_steer = 1.0, sum(counts), True
         self.now, self.writes, self.silent, self.evidence = 0.0, 0, False, 0.0
+        self.unread = ""
+        """A zone whose kubelets metrics-server cannot reach."""
         self._zone_costs = {zone: rng.uniform(0.85, 1.15) for zone in ZONES}
         self._tide = rng.uniform(0, 2 * math.pi)
         self.hints, self._pods, self._made = {}, {}, 0
@@ -153,7 +155,8 @@ class Simulated:
             # A new pod burns CPU as it warms up, and any pod has a rare spike.
             work += 2 * max(0, 1 - (self.now - born) / WARM_UP) + (rng.random() < 0.002) * rng.random()
             cores = cost * work * rng.lognormvariate(0, self.noise)
-            samples[pod] = Sample(self.now, self.now + INTERVAL, cores, self.busy and self.busy * cores)
+            if self.hints[pod].place.zone != self.unread:
+                samples[pod] = Sample(self.now, self.now + INTERVAL, cores, self.busy and self.busy * cores)
         self.now += INTERVAL
         self._readings.append(samples)
         learned = self.learner.learned

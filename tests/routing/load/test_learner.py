@@ -94,6 +94,30 @@ def test_when_readings_stop_the_plan_is_safe_anywhere_until_they_return(make):
     assert service.in_zone == pytest.approx(1)
 
 
+@pytest.mark.parametrize("make", [settled, far_from_busy])
+def test_when_one_zones_readings_stop_the_plan_is_safe_anywhere_until_they_return(make):
+    service = make()
+    service.unread = "a"
+    service.run(10)
+    service.callers, writes = ONLY_A, service.writes
+    assert service.overload <= LIMIT + TINY and service.learner.retreat
+    assert service.learner.overload is None
+    service.run(30)
+    assert service.writes == writes
+    service.callers, service.unread = EVEN, ""
+    service.run(60)
+    assert service.in_zone == pytest.approx(1)
+
+
+def test_a_zone_whose_only_pod_is_too_new_for_a_reading_causes_no_retreat():
+    service = settled((1, 1, 1), busy=0.3)
+    writes = service.writes
+    for _ in range(3):
+        service.replace_oldest_pod()
+        service.run(8)
+    assert (service.writes, service.in_zone) == (writes, pytest.approx(1))
+
+
 def test_a_rollout_with_pods_that_warm_up_and_a_quiet_night_change_no_plan():
     service = settled()
     writes = service.writes

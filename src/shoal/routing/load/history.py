@@ -75,6 +75,10 @@ class History:
         }
         if 2 * len(new) < len(self._pods):
             return {}  # The rest may be in the next answer.
+        heard = {zone for pod, (zone, _) in self._pods.items() if pod in samples}
+        if any(zone not in heard for zone, _ in self._pods.values()):
+            # Callers that moved to a zone with no samples would look like a fall in traffic.
+            return {}
         self._read = {pod: end for pod, end in self._read.items() if pod in self._pods}
         self._read |= {pod: sample.end for pod, sample in new.items()}
         return new
