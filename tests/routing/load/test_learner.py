@@ -130,6 +130,16 @@ def test_a_rollout_with_pods_that_warm_up_and_a_quiet_night_change_no_plan():
     assert service.move(ONLY_A) <= 2
 
 
+@pytest.mark.parametrize("seed", range(2))
+def test_callers_that_move_while_all_pods_are_replaced_are_not_taken_for_slow_pods(seed):
+    service = settled(seed=seed)
+    service.callers = {"a": 0.5, "b": 0.25, "c": 0.25}
+    for _ in range(12):
+        service.replace_oldest_pod()
+    assert service.run(100) <= TINY
+    assert service.learner.learned.zones["a"][0] == pytest.approx(0.5, abs=0.05)
+
+
 @pytest.mark.parametrize("counts", [(1, 1, 1), (3, 3, 3)])
 def test_cpu_that_ignores_requests_is_no_evidence_of_callers_or_of_room(counts):
     service = Simulated(random.Random(0), counts, ONLY_A, idle=1, busy=0.05)

@@ -94,6 +94,9 @@ class Estimator:
         pairs = zip(self._x[self._shares].tolist(), errors.tolist(), strict=True)
         return {zone: Figure(*pair) for zone, pair in zip(self._zones, pairs, strict=True)}
 
+    def knows_any(self, pods: Collection[str]) -> bool:
+        return any(pod in pods for pod in self._pods)
+
     @property
     def steady(self) -> bool:
         """Whether recent readings agree with the shares. If not, a move may be about to show."""

@@ -133,6 +133,9 @@ class Learner:
             # The hints have hidden the shares for long. That did no harm, but new hints must not rely on them.
             self._fall_back("")
         self._history.see(ready, zones, now)
+        if self.learned.zones and self._estimator and ready and not self._estimator.knows_any(self.pods):
+            # No reading links the old pods to the new, so callers that have moved would pass for slow pods.
+            self.learned, self._estimator, self.overload, self._age = NOTHING, None, None, 0
         learned = self.learned
         allowed = terms.may_raise_for_locality if learned.phase is None else terms.may_raise_for_trial
         if (learned.limit is not None and not allowed) or (learned.phase is not None and not terms.may_steer):
