@@ -291,7 +291,7 @@ def test_a_trial_gives_its_higher_limit_back_when_the_service_grows():
     assert service.limit == LIMIT and service.overload <= LIMIT + TINY
 
 
-def test_readings_from_long_ago_show_no_room():
+def test_readings_from_long_ago_start_no_trial():
     service = Simulated(random.Random(0), (2, 2, 2), ONLY_A, busy=0.08)
     service.learner.read(dict.fromkeys(service.hints, Sample(-3630, -3600, 0.01, 0.01)), 0)
     assert service.learner.learned == NOTHING
