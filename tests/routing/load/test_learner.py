@@ -94,6 +94,30 @@ def test_when_readings_stop_the_plan_is_safe_anywhere_until_they_return(make):
     assert service.in_zone == pytest.approx(1)
 
 
+@pytest.mark.parametrize("make", [settled, far_from_busy])
+def test_when_one_zones_readings_stop_the_plan_is_safe_anywhere_until_they_return(make):
+    service = make()
+    service.unread = "a"
+    service.run(10)
+    service.callers, writes = ONLY_A, service.writes
+    assert service.overload <= LIMIT + TINY and service.learner.retreat
+    assert service.learner.overload is None
+    service.run(30)
+    assert service.writes == writes
+    service.callers, service.unread = EVEN, ""
+    service.run(60)
+    assert service.in_zone == pytest.approx(1)
+
+
+def test_a_zone_whose_only_pod_is_too_new_for_a_reading_causes_no_retreat():
+    service = settled((1, 1, 1), busy=0.3)
+    writes = service.writes
+    for _ in range(3):
+        service.replace_oldest_pod()
+        service.run(8)
+    assert (service.writes, service.in_zone) == (writes, pytest.approx(1))
+
+
 def test_a_rollout_with_pods_that_warm_up_and_a_quiet_night_change_no_plan():
     service = settled()
     writes = service.writes
@@ -104,6 +128,16 @@ def test_a_rollout_with_pods_that_warm_up_and_a_quiet_night_change_no_plan():
         service.run(15)
     assert (service.writes, service.in_zone) == (writes, pytest.approx(1))
     assert service.move(ONLY_A) <= 2
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_callers_that_move_while_all_pods_are_replaced_are_not_taken_for_slow_pods(seed):
+    service = settled(seed=seed)
+    service.callers = {"a": 0.5, "b": 0.25, "c": 0.25}
+    for _ in range(12):
+        service.replace_oldest_pod()
+    assert service.run(100) <= TINY
+    assert service.learner.learned.zones["a"][0] == pytest.approx(0.5, abs=0.05)
 
 
 @pytest.mark.parametrize("counts", [(1, 1, 1), (3, 3, 3)])
@@ -257,7 +291,7 @@ def test_a_trial_gives_its_higher_limit_back_when_the_service_grows():
     assert service.limit == LIMIT and service.overload <= LIMIT + TINY
 
 
-def test_readings_from_long_ago_show_no_room():
+def test_readings_from_long_ago_start_no_trial():
     service = Simulated(random.Random(0), (2, 2, 2), ONLY_A, busy=0.08)
     service.learner.read(dict.fromkeys(service.hints, Sample(-3630, -3600, 0.01, 0.01)), 0)
     assert service.learner.learned == NOTHING
