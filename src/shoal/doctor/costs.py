@@ -24,6 +24,7 @@ _UPDATES_OF_AN_OBJECT, _WHOLE_READS, _WATCHERS = 5, 3, 20
 # A watch lasts five to ten minutes.
 _WATCH_SECONDS = 150
 _UNCOUNTED_OBJECTS = 10_000
+_PAGE = 500
 _WRITES = ("create", "update", "patch", "delete", "deletecollection")
 # kube-proxy watches these from every node, by design.
 _PROXIED = ("services", "endpointslices.discovery.k8s.io")
@@ -47,8 +48,9 @@ def objects(load: Load, each: ResourceLoad) -> float:
     # No list looks at more objects than there are, so this corrects a count from before they were made.
     seen = each.cache_objects_scanned.count / max(each.cache_lists.count, 1) * each.cache_lists.known
     counted = max(each.objects or 0, nodes)
-    # Each page looks at all that remain, which is half of them on average.
-    known = counted + 2 * max(0.0, seen - counted)
+    missed = max(0.0, seen - counted)
+    # Each page looks at all that remain. Past the first page, that is half of them on average.
+    known = counted + missed + max(0.0, missed - _PAGE)
     return known + each.created.count if known else 0
 
 
@@ -119,7 +121,7 @@ class Costs:
             watches = self._open.get(name, 0.0) if self._open else 5 * pods
             return watches * max(1, self._load.seconds / _WATCH_SECONDS)
         if activity.verb == "list":
-            return self.whole_reads(name) * existing / 500
+            return self.whole_reads(name) * existing / _PAGE
         if activity.verb in READS:
             return 2 * writes
         if activity.verb in ("update", "patch"):
