@@ -38,16 +38,10 @@ async def cleanup(operation: Operation, force: bool) -> Outcome:
 
 async def remove_copy(operation: Operation, side: Side, other: Side) -> list[str]:
     """Removes the namespace from `side`, and then the fence. Returns notes."""
-    fence, notes = operation.fence(side), []
+    fence = operation.fence(side)
     await fence.reserve()
     kinds = await side.kinds(operation.record.options.skip, everything=True)
-    kept = await balancers(other)
-    if names := sorted(
-        name for name, own in (await balancers(side)).items() if not own & kept.get(name, set())
-    ):
-        notes.append(
-            f"The provider of {side.name} may still have load balancers for {some(names, 20)}: delete them."
-        )
+    notes = await balancers_left(side, other)
     operation.say(f"removing the copy on {side.name}")
     if not await remove_namespace(side, other, kinds, complete=not await side.silent_groups()):
         notes.append(
@@ -56,6 +50,16 @@ async def remove_copy(operation: Operation, side: Side, other: Side) -> list[str
     operation.say(f"lifting the fence on {side.name}")
     await fence.lift()
     return notes
+
+
+async def balancers_left(side: Side, other: Side) -> list[str]:
+    """A note of the load balancers that `side` will leave behind, since their finalizers do not run."""
+    kept, own = await balancers(other), await balancers(side)
+    if names := sorted(name for name, addresses in own.items() if not addresses & kept.get(name, set())):
+        return [
+            f"The provider of {side.name} may still have load balancers for {some(names, 20)}: delete them."
+        ]
+    return []
 
 
 async def _obstacles(operation: Operation, force: bool) -> list[str]:

@@ -2,7 +2,7 @@
 
 from shoal.errors import ShoalError
 from shoal.gateway.moving import checks, removal, volumes
-from shoal.gateway.moving.cleanup import remove_copy
+from shoal.gateway.moving.cleanup import balancers_left, remove_copy
 from shoal.gateway.moving.fence import holder
 from shoal.gateway.moving.operation import Operation, Outcome
 from shoal.gateway.moving.record import Phase
@@ -127,6 +127,7 @@ async def _discard(operation: Operation, force: bool) -> None:
             return
         await fence.reserve()
         kinds = await target.kinds(record.options.skip, everything=True)
+        record.notes += await balancers_left(target, operation.source)
         await removal.empty(target, operation.source, kinds, keep_running=False)
         await removal.restore_namespace(target, record.found)
     await fence.lift()
