@@ -16,9 +16,6 @@ WITHIN, LOCALITY, READINGS = 0.99, 0.9, 2
 class Result(NamedTuple):
     pods: int
     excess_while_learning: float
-    """Past the limit in force, which a small Service's trial raises."""
-    overloads_while_learning: list[float]
-    """One for each reading at which it was past the usual limit."""
     first_step: int | None
     overload: float
     in_zone: float
@@ -32,11 +29,10 @@ class Result(NamedTuple):
 
 
 def simulate(seed: int) -> Result:
-    service, excess, first, overloads = any_service(seed), -1.0, None, []
+    service, excess, first = any_service(seed), -1.0, None
     for reading in range(SETTLING):
-        excess = max(excess, service.run(1))
-        if (overload := service.overload) > LIMIT + 1e-9:
-            overloads.append(overload)
+        service.step()
+        excess = max(excess, service.overload - LIMIT)
         first = first or (reading + 1 if service.learner.learned.zones else None)
     settled = service.overload, service.in_zone, service.told_the_truth
     writes = service.writes
@@ -51,7 +47,6 @@ def simulate(seed: int) -> Result:
     return Result(
         len(service.hints),
         excess,
-        overloads,
         first,
         *settled,
         writes,
@@ -83,14 +78,7 @@ def report(results: list[Result]) -> bool:
     over = [each for each in results if each.overload > LIMIT + 1e-9]
     print("Over it, as pods and overload:", *(f"{each.pods}: {each.overload:.0%}" for each in over), sep="  ")
     passed = [each.excess_while_learning for each in results if each.excess_while_learning > 1e-9]
-    print(f"While learning, {len(passed)} ever passed their limit, by at most {max(passed, default=0):.1%}.")
-    if raised := [each for each in results if each.overloads_while_learning]:
-        peak = max(max(each.overloads_while_learning) for each in raised)
-        minutes = statistics.median(len(each.overloads_while_learning) for each in raised) * INTERVAL / 60
-        print(f"Counting small Services' trials, {len(raised)} passed {LIMIT:.0%}, by pods:", end=" ")
-        print(
-            f"{dict(Counter(each.pods for each in raised))}, to {peak:.0%}, for a median of {minutes} minutes."
-        )
+    print(f"While learning, {len(passed)} ever passed the limit, by at most {max(passed, default=0):.1%}.")
     for name, least, most in (("3 to 5", 3, 5), ("6 to 11", 6, 11), ("12 to 60", 12, 60), ("All", 3, 60)):
         some = [each for each in results if least <= each.pods <= most]
         reached, best = sum(each.in_zone for each in some), sum(each.best for each in some)

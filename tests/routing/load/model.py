@@ -32,7 +32,7 @@ def skewed(rng):
     return {zone: amount / sum(amounts) for zone, amount in zip(ZONES, amounts, strict=True)}
 
 
-def any_service(seed):
+def any_service(seed, limit=LIMIT):
     """From 3 to 60 pods, small ones likelier. A fifth of the pods land in a zone at random."""
     rng = random.Random(seed)
     size = round(3 * 20 ** rng.random())
@@ -44,14 +44,15 @@ def any_service(seed):
         busy=rng.uniform(0.25, 0.7),
         idle=rng.uniform(0.05, 0.5),
         noise=rng.uniform(0.03, 0.1),
+        limit=limit,
     )
 
 
 class Simulated:
     """`busy` is the pods' mean CPU over their request, if they have one. `idle` is the fixed part of that CPU."""
 
-    def __init__(self, rng, counts, callers, *, busy=0.6, idle=0.3, noise=0.05):
-        self.rng, self.callers = rng, callers
+    def __init__(self, rng, counts, callers, *, busy=0.6, idle=0.3, noise=0.05, limit=LIMIT):
+        self.rng, self.callers, self._usual_limit = rng, callers, limit
         self.busy, self.idle, self.noise = busy, idle, noise
         self.traffic, self._size, self.may_steer = 1.0, sum(counts), True
         self.now, self.writes, self.silent, self.evidence = 0.0, 0, False, 0.0
@@ -85,11 +86,13 @@ class Simulated:
 
     def _problem(self, demand):
         endpoints = Counter(group.place for group in self.hints.values())
-        return Problem({Place(zone=z): share for z, share in demand.items()}, endpoints, limit=LIMIT)
+        return Problem(
+            {Place(zone=z): share for z, share in demand.items()}, endpoints, limit=self._usual_limit
+        )
 
     @property
     def limit(self):
-        return self.learner.learned.limit or LIMIT
+        return self.learner.learned.limit or self._usual_limit
 
     def _plan(self):
         """As the controller and the webhook do."""

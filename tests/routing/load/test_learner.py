@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from shoal.routing.load.estimator import Estimator
 from shoal.routing.load.history import Observation, Sample
 from shoal.routing.load.learned import NOTHING, Calibration, Learned, pod_key, read_learned
-from tests.routing.load.model import LIMIT, Simulated, any_service, skewed
+from tests.routing.load.model import LIMIT, Simulated, any_service
 
 EVEN = {"a": 1 / 3, "b": 1 / 3, "c": 1 / 3}
 ONLY_A, ONLY_B = {"a": 1, "b": 0, "c": 0}, {"a": 0, "b": 1, "c": 0}
@@ -76,7 +76,7 @@ def test_restarts_during_the_trials_neither_overload_nor_start_them_again():
         service.restart()
         assert (service.hints, service.writes) == before
     assert service.learner.learned.phase > 4
-    service.run(70)
+    service.run(150)  # Until learning must have ended.
     assert service.learner.learned.zones
 
 
@@ -110,7 +110,7 @@ def test_when_one_zones_readings_stop_the_plan_is_safe_anywhere_until_they_retur
 
 
 def test_a_zone_whose_only_pod_is_too_new_for_a_reading_causes_no_retreat():
-    service = settled((1, 1, 1), busy=0.3)
+    service = settled((1, 1, 1), limit=0.5)
     writes = service.writes
     for _ in range(3):
         service.replace_oldest_pod()
@@ -136,16 +136,16 @@ def test_callers_that_move_while_all_pods_are_replaced_are_not_taken_for_slow_po
     service.callers = {"a": 0.5, "b": 0.25, "c": 0.25}
     for _ in range(12):
         service.replace_oldest_pod()
-    assert service.run(100) <= TINY
+    assert service.run(225) <= TINY
     assert service.learner.learned.zones["a"][0] == pytest.approx(0.5, abs=0.05)
 
 
-@pytest.mark.parametrize("counts", [(1, 1, 1), (3, 3, 3)])
-def test_cpu_that_ignores_requests_is_no_evidence_of_callers_or_of_room(counts):
-    service = Simulated(random.Random(0), counts, ONLY_A, idle=1, busy=0.05)
+@pytest.mark.parametrize(("counts", "limit"), [((1, 1, 1), 0.5), ((3, 3, 3), LIMIT)])
+def test_cpu_that_ignores_requests_is_no_evidence_of_callers_or_of_room(counts, limit):
+    service = Simulated(random.Random(0), counts, ONLY_A, idle=1, busy=0.05, limit=limit)
     for _ in range(230):
-        assert service.run(1) <= TINY and service.limit <= 0.5
-    assert service.learner.learned.tried and service.overload <= LIMIT + TINY
+        assert service.run(1) <= TINY and service.limit == limit
+    assert service.learner.learned.tried and service.overload <= limit + TINY
     writes = service.writes
     service.restart()
     service.run(20)
@@ -154,8 +154,9 @@ def test_cpu_that_ignores_requests_is_no_evidence_of_callers_or_of_room(counts):
 
 @pytest.mark.parametrize("may_steer", [True, False])
 @pytest.mark.parametrize("idle", [0.05, 0.5, 1])
-def test_pods_that_wait_for_a_database_and_so_look_idle_keep_the_usual_limit(idle, may_steer):
-    service = Simulated(random.Random(0), (2, 2, 2), ONLY_A, busy=0.03, idle=idle)
+@pytest.mark.parametrize("counts", [(1, 1, 0), (1, 1, 1), (2, 2, 1), (2, 2, 2)], ids=sum)
+def test_pods_that_wait_for_a_database_and_so_look_idle_keep_the_usual_limit(counts, idle, may_steer):
+    service = Simulated(random.Random(0), counts, ONLY_A, busy=0.03, idle=idle)
     service.may_steer = may_steer
     service._plan()
     for _ in range(150):
@@ -201,31 +202,24 @@ def test_a_quiet_night_does_not_replace_a_measured_plan_that_is_local():
     assert (service.writes, service.in_zone) == (writes, pytest.approx(1))
 
 
-def test_a_small_service_that_has_long_been_busy_starts_no_trial_in_a_quiet_hour():
-    service = Simulated(random.Random(0), (1, 1, 1), EVEN, busy=0.9)
-    service.run(165)
-    service.traffic = 0.1
-    service.run(20)
-    assert service.writes == 0
-
-
 def test_trials_that_start_late_end_within_two_hours_and_no_plan_follows_them():
-    service = Simulated(random.Random(0), (1, 1, 1), EVEN, busy=0.9, idle=0.9, noise=0.1)
+    service = Simulated(random.Random(0), (2, 2, 1), EVEN, idle=0.97, noise=0.1)
     service.run(150)
-    service.busy = 0.3
+    service._add("c", -1000)
+    service._plan()
     service.run(75)
     writes = service.writes
     service.run(70)
     assert 0 < writes == service.writes and service.learner.learned.tried
 
 
-@pytest.mark.parametrize("seed", [50165, 50369, 50417, 50195])
+@pytest.mark.parametrize("seed", range(4))
 def test_a_move_to_one_pod_is_no_spike_if_the_other_pods_or_the_reading_before_bear_it_out(seed):
-    service = any_service(seed)
-    service.run(300)
+    service = settled((1, 1, 1), seed=seed, idle=0.5, noise=0.08, limit=0.5)
+    service.run(60)
     service.restart()
     service.run(20)
-    assert service.move(skewed(service.rng)) <= 2
+    assert service.move(ONLY_B) <= 2
 
 
 def test_the_reading_that_spans_a_move_is_not_averaged_with_the_next():
@@ -237,11 +231,18 @@ def test_the_reading_that_spans_a_move_is_not_averaged_with_the_next():
     assert estimator.shares()["a"].value == pytest.approx(1.4 / 3, abs=0.005)
 
 
-def test_a_small_service_has_trials_only_if_its_pods_have_cpu_to_spare():
-    spare = settled((1, 1, 1), busy=0.3)
-    assert (spare.in_zone, spare.limit) == (pytest.approx(1), LIMIT)
-    for busy in (0.9, None):
-        assert settled((1, 1, 1), ONLY_A, busy=busy).writes == 0
+def test_a_small_service_has_trials_only_if_its_limit_allows_one():
+    assert settled((1, 1, 1), limit=0.5).in_zone == pytest.approx(1)
+    for counts in ((1, 1, 1), (2, 2, 1)):
+        assert settled(counts, busy=0.05).writes == 0
+
+
+def test_a_small_service_stays_local_once_its_pods_have_borne_far_more():
+    service = Simulated(random.Random(0), (1, 1, 1), ONLY_A, busy=0.05, idle=0.1)
+    for service.traffic, readings in ((1, 30), (8, 12), (1, 16)):
+        assert service.limit == LIMIT
+        service.run(readings)
+    assert (service.in_zone, service.limit) == (1, 2)
 
 
 def test_no_trial_runs_where_nothing_could_be_gained():
@@ -266,29 +267,14 @@ def test_what_is_stored_is_read_back_only_if_it_is_whole_and_this_services():
     assert read_learned(text, "another") == NOTHING
 
 
-def test_a_stored_trial_that_was_edited_gets_no_more_room_than_it_needs_and_ends():
-    service = Simulated(random.Random(0), (1, 1, 1), ONLY_A, busy=0.3)
+@pytest.mark.parametrize("counts", [(1, 1, 1), (2, 2, 2)], ids=sum)
+def test_a_stored_trial_that_was_edited_gets_no_higher_limit_and_ends(counts):
+    service = Simulated(random.Random(0), counts, ONLY_A, busy=0.3)
     service.run(20)
     service.stored = replace(service.learner.learned, phase=99, trial=("a", "x"), limit=100).text("uid")
-    service.traffic, service.silent = 9, True
     service.restart()
-    assert service.limit == 0.5
-    service.run(3)
-    service.silent = False
-    service.run(5)
-    service.traffic = 1
-    service.run(60)
-    assert service.learner.learned.phase is None and service.overload <= LIMIT + TINY
-
-
-def test_a_trial_gives_its_higher_limit_back_when_the_service_grows():
-    service = Simulated(random.Random(0), (1, 1, 1), ONLY_A, busy=0.3)
-    service.run(14)
-    assert service.limit == 0.5
-    for zone in "abc":
-        service._add(zone, service.now)
-    service._plan()
-    assert service.limit == LIMIT and service.overload <= LIMIT + TINY
+    assert service.limit == LIMIT and service.run(60) <= TINY
+    assert service.learner.learned.phase is None
 
 
 def test_readings_from_long_ago_start_no_trial():
@@ -299,7 +285,7 @@ def test_readings_from_long_ago_start_no_trial():
 
 @pytest.mark.parametrize("seed", range(3))
 def test_an_overload_just_past_the_limit_ends_though_the_estimate_trails_it(seed):
-    service = settled((1, 1, 1), seed=seed, busy=0.3, idle=0.4)
+    service = settled((2, 2, 2), seed=seed, idle=0.4)
     service.run(60)
     assert service.in_zone == pytest.approx(1)
     assert service.move({"a": 0.405, "b": 0.3, "c": 0.295}, patience=60) < 50
@@ -324,7 +310,7 @@ def test_the_estimate_of_a_big_service_does_not_wander_under_unchanged_hints():
 
 @pytest.mark.parametrize("seed", [50158, 50171])
 def test_a_first_plan_has_margin_enough_for_an_unlucky_estimate(seed):
-    assert any_service(seed).run(100) <= TINY
+    assert any_service(seed).run(225) <= TINY
 
 
 def test_wild_readings_break_nothing():
@@ -345,4 +331,4 @@ def test_wild_readings_break_nothing():
 
 @pytest.mark.parametrize("seed", [396, 660, 903, 50192, 50505])
 def test_three_pods_with_one_caller_and_much_idle_cost_are_not_taken_for_evenly_called(seed):
-    assert any_service(seed).run(110) <= TINY
+    assert any_service(seed, limit=0.5).run(110) <= TINY

@@ -80,7 +80,7 @@ class Loads:
             learner = Learner(self._interval, read_learned(stored, uid), now)
             followed = self._followed[key] = _Followed(uid, learner, stored)
         followed.stored, followed.selector = stored, spec.get("selector") or {}
-        followed.wants_requests = terms.may_raise_for_trial or terms.may_raise_for_locality
+        followed.wants_requests = terms.may_raise
         # Each address family has hints of its own, and callers use the first.
         family = (spec.get("ipFamilies") or (situation.family,))[0]
         if self._once:
@@ -117,14 +117,9 @@ class Loads:
             note = "Demand is unknown. The controller measures it where its hints are applied and could gain."
         notes = [*situation.notes, note]
         if learned.limit is not None and learned.limit > situation.limit:
-            trial = learned.trial is not None
-            why = (
-                "have CPU to spare for a trial"
-                if trial
-                else "have borne more than that would give any of them"
-            )
+            why = "its pods have borne more than that would give any of them"
             notes = [each for each in notes if not each.startswith("The limit is")]
-            notes.append(f"The limit is {learned.limit * 100:g}%: its pods {why}.")
+            notes.append(f"The limit is {learned.limit * 100:g}%: {why}.")
             changes["limit"] = learned.limit
         if learner.busy is not None:
             readings.append(f"Its pods use {learner.busy:.0%} of the CPU that they can count on.")

@@ -36,9 +36,9 @@ class Learned(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
     tried: bool = False
     """Whether the trials have ended with too little evidence."""
     limit: Annotated[float, msgspec.Meta(ge=0, le=100)] | None = None
-    """A higher limit that the pods have CPU for: for a trial if one runs, else for full locality."""
+    """A higher limit, for full locality, that the pods have been seen to bear."""
     borne: _Amount = 0.0
-    """With a limit for full locality, the CPU over their request that the pods have been seen to bear."""
+    """With that limit, the CPU over their request that the pods have been seen to bear."""
     calibration: Calibration | None = None
     uid: str = ""
     """The Service's, when stored. A copy of a Service must not inherit its evidence."""

@@ -36,8 +36,6 @@ _PHASES: tuple[tuple[Literal["all", "none", "one"], int], ...] = (
     *(("none", 20), ("all", 20), ("one", 20)),
     *(("none", 40), ("all", 40)),
 )
-# From this phase on, trials cost more locality than a slightly better plan would give.
-_LONG = 10
 # In intervals between readings.
 _SETTLE, _WARM_UP, _SILENCE = 1 / 6, 4, 5
 # In seconds. A metrics API that has stopped may serve its last readings for ever.
@@ -53,7 +51,7 @@ _PAST_SPIKES = 3
 # Learning ends this many readings after its cause, so that a Service comes to rest. Trials need some of them.
 _LEARNING, _LAST_START = 220, 160
 # In steps of cost for a request, which with equal costs are shares of the traffic.
-_GAIN, _CLOSE_ENOUGH = 0.02, 0.04
+_GAIN, _CLOSE_ENOUGH = 0.02, 0.015
 _DRIFT = 0.07
 # Noise makes the estimator underrate how uneven the demand is, by up to about this much. More so
 # with no more endpoints than zones.
@@ -71,8 +69,8 @@ class Terms:
     """Its endpoints, costs and limit, and a guess at its demand."""
     may_steer: bool = True
     """Whether hints would be applied and followed."""
-    may_raise_for_trial: bool = True
-    may_raise_for_locality: bool = True
+    may_raise: bool = True
+    """Whether pods that have borne more load may get a higher limit."""
 
 
 class Learner:
@@ -96,7 +94,6 @@ class Learner:
         self._margin = _MARGIN
         self._shifted_from: Zones | None = None
         self._tried_on: frozenset[str] | None = None
-        self._paused: int | None = None
         self._cores = self._tried_at = 0.0
         self._trend = room.Trend(stored.borne)
         self._age = _LEARNING if stored.zones or stored.tried else 0
@@ -137,13 +134,10 @@ class Learner:
             # No reading links the old pods to the new, so callers that have moved would pass for slow pods.
             self.learned, self._estimator, self.overload, self._age = NOTHING, None, None, 0
         learned = self.learned
-        allowed = terms.may_raise_for_locality if learned.phase is None else terms.may_raise_for_trial
-        if (learned.limit is not None and not allowed) or (learned.phase is not None and not terms.may_steer):
+        if learned.phase is not None and not terms.may_steer:
             self.learned = changed(learned, limit=None, borne=0.0, phase=None, trial=None)
-        elif learned.limit is not None and learned.phase is not None:
-            # With more endpoints a trial needs less, and room is checked only for what it needs.
-            needed = min(learned.limit, room.to_leave_one_out(self._size))
-            self.learned = changed(learned, limit=needed if self.too_small else None)
+        elif learned.limit is not None and (learned.phase is not None or not terms.may_raise):
+            self.learned = changed(learned, limit=None, borne=0.0)
 
     def read(self, samples: Mapping[str, Sample], now: float) -> None:
         """Call it at every interval, with no samples if there are none."""
@@ -153,7 +147,7 @@ class Learner:
             shown = [each.busy for each in fresh.values() if each.busy is not None]
             self.busy = sum(shown) / len(shown) if len(shown) == len(fresh) else None
             self._age += 1
-            self._trend.add(fresh, self.busy, now)
+            self._trend.add(fresh, self.busy)
             self._check_room()
             self._take(fresh, now)
         patience = _SILENCE * self._interval + 2 * self._window
@@ -165,14 +159,13 @@ class Learner:
             if self.learned.zones:
                 self._fall_back("Readings of its endpoints' CPU have stopped.")
             if self.learned.phase is not None and now - self._used > 2 * patience:
-                self.learned = changed(self.learned, phase=None, trial=None, limit=None)
+                self.learned = changed(self.learned, phase=None, trial=None)
         if self.learned != before and self._estimator:
             self.learned = changed(self.learned, calibration=self._estimator.calibration())
 
     def _check_room(self) -> None:
         learned = self.learned
-        held = learned.limit if learned.phase is None else None
-        allowed, borne = self._terms.may_raise_for_locality, self._trend.borne
+        held, allowed, borne = learned.limit, self._terms.may_raise, self._trend.borne
         limit = room.for_locality(self._terms.problem, self.busy, borne, held) if allowed else None
         if limit is None:
             if held is not None:
@@ -186,19 +179,14 @@ class Learner:
             self._room_wait = _ROOM_WAIT
         elif limit != held:
             self.learned, self.retreat = Learned(format=1, limit=limit, borne=round(borne, 4)), ""
-        raised = self.learned.phase is not None and self.learned.limit is not None
-        if raised and not room.for_trial(self._size, self.busy, running=True):
-            # Load that comes and goes must not start trials for ever, so they are resumed only once.
-            tried = self._paused is not None or self._age > _LAST_START
-            self.learned = changed(learned, phase=None, trial=None, limit=None, tried=tried)
-            self._paused = None if tried else learned.phase
 
     def _should_raise(self) -> bool:
         if zones := self.learned.zones:
             # A measured plan that is local already should not be given up every night.
             return self._cost(zones, zones) >= _GAIN
         # Background work can rise too. Where trials run, they must have shown that the CPU follows requests.
-        has_trials = self._terms.may_steer and 2 <= len(self._zones) <= MAX_HINTS and self._could_gain()
+        steerable = self._terms.may_steer and not self.too_small and 2 <= len(self._zones) <= MAX_HINTS
+        has_trials = steerable and self._could_gain()
         return self._clear_for > _PAST_SPIKES or not has_trials
 
     def _take(self, fresh: Mapping[str, Sample], now: float) -> None:
@@ -241,7 +229,7 @@ class Learner:
         self.overload = max(loads) if clear else None
         if self.learned.zones:
             self._check(self.learned.zones, self._estimator, loads)
-        elif self.learned.phase is not None or self.learned.limit is None:
+        elif self.learned.limit is None:
             self._in_phase += current
             self._try(self._estimator, now)
 
@@ -300,7 +288,7 @@ class Learner:
         learned = self.learned
         if not self._could_gain():
             if learned.phase is not None:
-                self.learned = changed(learned, phase=None, trial=None, limit=None)
+                self.learned = changed(learned, phase=None, trial=None)
             return
         phase = learned.phase
         ends = phase is not None and (phase >= len(_PHASES) or self._in_phase >= _PHASES[phase][1])
@@ -314,17 +302,15 @@ class Learner:
         if due and not unproven and self._since_move >= 2 and (zones := self._ceilings(estimator)):
             safe, now_possible = self._cost(zones, None), self._cost(zones, zones)
             best = self._cost(zones, zones, exact=True)
-            long = phase is not None and ((self._after(phase) or 0) if ends else phase) >= _LONG
-            enough = now_possible - best <= max(_CLOSE_ENOUGH, (safe - best) / 4) * (2 if long else 1)
+            enough = now_possible - best <= max(_CLOSE_ENOUGH, (safe - best) / 10)
             if safe - now_possible >= _GAIN if phase is None else enough or last:
-                self._paused = None
                 self.learned, self.retreat, self._since_move = Learned(format=1, zones=zones), "", 0
                 return
         if phase is not None:
             if ends or last:
                 self._enter(None if last else self._after(phase), now)
         elif not learned.tried:
-            self._enter(min(self._paused or 0, len(_PHASES) - 1), now)
+            self._enter(0, now)
         elif self._tried_on is None:
             self._tried_on, self._tried_at = frozenset(self.pods), max(self._tried_at, self._cores)
         elif (
@@ -335,32 +321,21 @@ class Learner:
             self._enter(0, now)  # Other pods, or more traffic, may show more.
 
     def _after(self, phase: int) -> int | None:
-        limit = max(self._terms.problem.limit, self.learned.limit or 0)
-        left_out = self._size - math.ceil(self._size / (1 + limit) - ROUNDING)
+        left_out = self._size - math.ceil(self._size / (1 + self._terms.problem.limit) - ROUNDING)
         few = left_out * len(self._zones) >= self._size
         return next((i for i in range(phase + 1, len(_PHASES)) if few or _PHASES[i][0] != "one"), None)
 
     def _enter(self, phase: int | None, now: float) -> None:
-        terms, limit = self._terms, None
         if phase is None:
             self.learned, self._tried_on = Learned(format=1, tried=True), None
-            return
-        running = self.learned.phase is not None
-        if self.too_small:
-            # A Service that has long been too busy does not start trials in each quiet hour.
-            late = not running and self._age > _LAST_START
-            busy = max(self.busy, self._trend.peak) if late and self.busy is not None else self.busy
-            limit = room.for_trial(self._size, busy, running)
-            if limit is None or not terms.may_raise_for_trial:
-                self.learned = changed(self.learned, phase=None, trial=None, limit=None)
-                return
-            # After a retreat the overload must end, so such a Service starts with no hints.
-            phase = max(phase, 1)
-        if terms.may_steer:
+        elif self.too_small:
+            self.learned = changed(self.learned, phase=None, trial=None)
+        elif self._terms.may_steer:
+            running = self.learned.phase is not None
             self._age = self._age if running or self._age <= _LAST_START else 0
             one = self._zones[phase // 3 % len(self._zones)]
             trial = {"all": self._zones, "none": (), "one": (one,)}[_PHASES[phase][0]]
-            self.learned = Learned(format=1, phase=phase, trial=trial, limit=limit)
+            self.learned = Learned(format=1, phase=phase, trial=trial)
             self._phase_since, self._in_phase = now, 0
 
     def _fall_back(self, why: str) -> None:

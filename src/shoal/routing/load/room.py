@@ -15,13 +15,11 @@ from shoal.topology.problem import ROUNDING, Problem
 
 # The busiest pod's CPU over its request, with all callers in the worst place for it.
 _TAKE, _KEEP = 0.5, 0.7
-_TRIAL_TAKE, _TRIAL_KEEP = 0.8, 0.95
 # And over the most that the pods have borne. The limit is kept up to that level itself.
 _TAKE_OF_BORNE = 0.8
 # A level counts once it has lasted this many readings, which a warm-up or a garbage collection does not.
 _LASTING = 8
 _RISE = 1.5
-_HOUR, _HOURS_KEPT = 3600, 24
 
 
 class Trend:
@@ -34,14 +32,8 @@ class Trend:
         self._busy: deque[float] = deque(maxlen=_LASTING)
         self._lowest = math.inf
         self._pods: set[str] = set()
-        self._peaks: dict[int, float] = {}
 
-    @property
-    def peak(self) -> float:
-        """The busiest that the pods have been for some time in the last day."""
-        return max(self._peaks.values(), default=0.0)
-
-    def add(self, samples: Mapping[str, Sample], busy: float | None, now: float) -> None:
+    def add(self, samples: Mapping[str, Sample], busy: float | None) -> None:
         if 2 * len(self._pods & samples.keys()) <= len(samples):
             # New pods may run a version with other costs.
             self.borne = 0.0 if self._pods else self.borne
@@ -53,10 +45,6 @@ class Trend:
             self._lowest = min(self._lowest, max(self._cores))
             if min(self._cores) > _RISE * self._lowest:
                 self.borne = max(self.borne, min(self._busy))
-        if len(self._busy) == _LASTING:
-            hour = int(now // _HOUR)
-            self._peaks = {h: peak for h, peak in self._peaks.items() if h >= hour - _HOURS_KEPT}
-            self._peaks[hour] = max(self._peaks.get(hour, 0.0), min(self._busy))
 
 
 def for_locality(problem: Problem, busy: float | None, borne: float, held: float | None) -> float | None:
@@ -83,15 +71,3 @@ def for_locality(problem: Problem, busy: float | None, borne: float, held: float
         if rung is not None and busy * (1 + rung) <= (take if held is None else keep):
             return rung
     return None
-
-
-def to_leave_one_out(endpoints: int) -> float:
-    return -(-100 // max(endpoints - 1, 1)) / 100
-
-
-def for_trial(endpoints: int, busy: float | None, running: bool) -> float | None:
-    """The limit at which a zone can leave out one endpoint, if the others could then bear all callers."""
-    if busy is None or endpoints < 2:
-        return None
-    limit = to_leave_one_out(endpoints)
-    return limit if busy * (1 + limit) <= (_TRIAL_KEEP if running else _TRIAL_TAKE) else None
