@@ -247,6 +247,7 @@ def test_no_flow_schema_is_offered_for_a_caller_that_is_exempt(level):
 
     (found,) = with_callers(metrics, [InflightRequest("root", "update", "secrets", level, False)] * 5)
     assert found.user == "root" and bool(found.manifest) == (level != "exempt")
+    assert found.fix.count("one request at a time") == bool(found.manifest)
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,8 @@ from shoal.names import DNS_LABEL
 
 KUBELETS = "system:node:*"
 """The one client that all kubelets are folded into."""
+CAVEAT = "The FlowSchema limits concurrency: it does not slow a client that sends one request at a time."
+"""Follows the fix of a finding about load, if that comes with a FlowSchema."""
 
 _ACCOUNT = re.compile(r"system:serviceaccount:([^:]+):([^:]+)")
 _SUBDOMAIN = re.compile(r"(?=.{1,253}$)[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")

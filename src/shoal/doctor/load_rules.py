@@ -12,7 +12,7 @@ from shoal.doctor import costs, dominance, signals
 from shoal.doctor.callers import Caller, suspect
 from shoal.doctor.costs import Costs
 from shoal.doctor.finding import CRITICAL_LOAD, NODE_WRITE_COST, READ_COST, Finding, Unchecked
-from shoal.doctor.flowschema import KUBELETS, containment
+from shoal.doctor.flowschema import CAVEAT, KUBELETS, containment
 from shoal.doctor.load import Load, ResourceLoad, total
 from shoal.doctor.signals import LEASES
 from shoal.doctor.window import Histogram, Window, histograms
@@ -91,10 +91,10 @@ def check_load(load: Load, window: Window, callers: Sequence[Caller]) -> Iterato
         general = dominance.check(priced.parts(), particular, window)
         blamed = [_blamed(finding, callers, requests) for finding, requests in general]
     for finding in blamed:
-        yield (
-            msgspec.structs.replace(finding, severity="critical")
-            if finding.load >= CRITICAL_LOAD
-            else finding
+        yield msgspec.structs.replace(
+            finding,
+            severity="critical" if finding.load >= CRITICAL_LOAD else finding.severity,
+            fix=f"{finding.fix} {CAVEAT}" if finding.manifest else finding.fix,
         )
 
 

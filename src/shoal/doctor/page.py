@@ -49,7 +49,7 @@ def _finding(rank: int, finding: Finding) -> Html:
     ]
     if finding.manifest:
         parts.append(
-            tag("details", tag("summary", "To contain it meanwhile, apply this"), _yaml(finding.manifest))
+            tag("details", tag("summary", "The FlowSchema, for kubectl apply"), _yaml(finding.manifest))
         )
     return tag("section", *parts, class_=f"finding {finding.severity}")
 

@@ -38,7 +38,7 @@ def _finding(rank: int, finding: Finding, printed: dict[str, int]) -> Iterator[s
         yield f"   The manifest under finding {printed[finding.manifest]} contains this too."
     elif finding.manifest:
         printed[finding.manifest] = rank
-        yield from ("   To contain it meanwhile, kubectl apply this:", "", _yaml(finding.manifest))
+        yield from ("   The FlowSchema, for kubectl apply:", "", _yaml(finding.manifest))
 
 
 def _table(shown: Table) -> Iterator[str]:

@@ -190,6 +190,11 @@ def test_kubernetes_is_not_blamed_for_putting_things_back(read):
     assert [(it.kind, it.user) for it in found.findings] == [("controllers-fighting", "app")]
 
 
+def test_a_finding_says_what_its_flow_schema_cannot_do(read):
+    (found,) = read(FAULTS["hot-loop: writes"]).findings
+    assert found.manifest and "does not slow a client that sends one request at a time" in found.fix
+
+
 def test_no_flow_schema_is_offered_where_it_would_do_harm_or_nothing(read):
     admin = {"user": {"username": "root", "groups": ["system:masters"]}}
     (master,) = read([one | admin for one in FAULTS["hot-loop: writes"]]).findings

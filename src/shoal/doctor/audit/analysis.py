@@ -19,7 +19,7 @@ from shoal.doctor.audit.seen import SeenIds
 from shoal.doctor.audit.share_rules import with_dominant_clients
 from shoal.doctor.audit.tally import Tally
 from shoal.doctor.finding import CRITICAL_LOAD, Finding, Unchecked
-from shoal.doctor.flowschema import containment
+from shoal.doctor.flowschema import CAVEAT, containment
 from shoal.errors import InputError
 from shoal.report.words import span
 
@@ -75,7 +75,7 @@ def _finding(fault: Fault, seconds: float) -> Finding:
     elif not caller.stock and caller.client != NOBODY:
         manifest = containment(caller.client, leases=fault.kind == "chatty-leader-election")
         if manifest:
-            fix += " Until then, the FlowSchema limits how much of the API server it can occupy."
+            fix += f" {CAVEAT}"
         else:
             fix += " No FlowSchema is offered, since the cluster may depend on this client."
     load = fault.cost / seconds
