@@ -75,6 +75,15 @@ def test_names_cannot_steer_the_terminal(both):
     assert "\x1b" not in ran.out and r"\x1b[2J[red]" in ran.out and "Not checked" in ran.out
 
 
+def test_all_findings_come_before_any_yaml_and_each_manifest_is_printed_once(tmp_path):
+    loops = [("a", "configmaps shop/one"), ("a", "secrets shop/two"), ("b", "services shop/three")]
+    events = [event for user, target in loops for event in every(0.05, 1200, user, "patch", target)]
+    findings, *manifests = run("--audit-log", log(tmp_path / "log", events)).out.split("The FlowSchema of ")
+    assert "\n3. " in findings and "apiVersion" not in findings
+    assert [each.partition(", for kubectl")[0] for each in manifests] == ["findings 1, 2", "finding 3"]
+    assert all(each.count("kind: PriorityLevelConfiguration") == 1 for each in manifests)
+
+
 def test_any_name_can_be_written_in_any_locale(tmp_path):
     path = log(tmp_path / "log", every(10, 5, "zoë\x9b", "get", "pods shop/p"))
     assert run("--audit-log", path, "-o", "json").out.isascii()

@@ -1,6 +1,6 @@
 """The report as plain text."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from shoal.doctor.finding import Finding
 from shoal.doctor.report import Report
@@ -12,10 +12,11 @@ _ROWS, _FINDINGS, _CELL = 8, 20, 80
 
 def render(report: Report) -> str:
     blocks = [[wrap(verdict(report)), wrap(origin(report))]]
-    printed: dict[str, int] = {}
-    blocks += [list(_finding(n, each, printed)) for n, each in enumerate(report.findings[:_FINDINGS], 1)]
+    shown = report.findings[:_FINDINGS]
+    blocks += [list(_finding(rank, each)) for rank, each in enumerate(shown, 1)]
     if more := report.findings[_FINDINGS:]:
         blocks.append([f"And {len(more)} more, which -o json lists."])
+    blocks += _manifests(shown)
     blocks.append([f"{figure} {what}" for figure, what in headlines(report)])
     blocks += [list(_table(each)) for each in tables(report)]
     if report.unchecked:
@@ -27,18 +28,21 @@ def render(report: Report) -> str:
     return "\n\n".join("\n".join(block) for block in blocks if block)
 
 
-def _finding(rank: int, finding: Finding, printed: dict[str, int]) -> Iterator[str]:
+def _finding(rank: int, finding: Finding) -> Iterator[str]:
     yield wrap(f"{finding.severity.upper()} {finding.kind}: {finding.summary}", f"{rank}. ")
     if finding.user and finding.user not in finding.summary:
         yield wrap(f"Client: {finding.user}", "   ")
     yield from (wrap(line, "   - ") for line in finding.evidence)
     if finding.fix:
         yield wrap(f"Fix: {finding.fix}", "   ")
-    if finding.manifest in printed:
-        yield f"   The manifest under finding {printed[finding.manifest]} contains this too."
-    elif finding.manifest:
-        printed[finding.manifest] = rank
-        yield from ("   The FlowSchema, for kubectl apply:", "", _yaml(finding.manifest))
+
+
+def _manifests(findings: Sequence[Finding]) -> Iterator[list[str]]:
+    """Each manifest once, since the findings about one client share it."""
+    for manifest in dict.fromkeys(each.manifest for each in findings if each.manifest):
+        ranks = [str(rank) for rank, each in enumerate(findings, 1) if each.manifest == manifest]
+        which = f"finding{'s' if len(ranks) > 1 else ''} {', '.join(ranks)}"
+        yield [f"The FlowSchema of {which}, for kubectl apply:", "", _yaml(manifest)]
 
 
 def _table(shown: Table) -> Iterator[str]:
