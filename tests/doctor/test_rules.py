@@ -156,6 +156,15 @@ def test_loops_and_explosions(diagnose, metrics, kind):
     assert kinds(diagnose(lambda n: asked(n, "GET", "pods") + metrics(n))) == [kind] * bool(kind)
 
 
+@pytest.mark.parametrize(("verb", "writes"), [("PUT", 6000), ("GET", 0)])
+def test_the_number_of_objects_in_a_loop_is_given_as_a_bound(diagnose, verb, writes):
+    def metrics(n):
+        return asked(6000 * n, verb, "secrets") + stored(writes * n, "secrets") + objects(secrets=5)
+
+    (found,) = diagnose(metrics)["findings"]
+    assert found["summary"].endswith("a second of at most 5 objects")
+
+
 @pytest.mark.parametrize(("size", "expected"), [(5e7, ["unpaged-list"]), (5e5, [])])
 def test_huge_answers_are_unpaged_lists(diagnose, size, expected):
     def metrics(n):

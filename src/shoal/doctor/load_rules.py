@@ -203,7 +203,8 @@ def _loops(load: Load, each: ResourceLoad, callers: Sequence[Caller]) -> Iterato
     if busy and stored.count <= updates.count / 2:
         what, cost = f"{number(updates.rate)} updates a second, most of which change nothing", updates.rate
     elif busy and 0 < objects <= updates.rate:
-        what, cost = f"{number(updates.rate)} updates a second of {count(objects, 'object')}", updates.rate
+        what = f"{number(updates.rate)} updates a second of at most {count(objects, 'object')}"
+        cost = updates.rate
     elif failures.count >= _ENOUGH and failures.rate >= 20 and failures.count >= 3 * each.created.count:
         what, cost = f"{number(failures.rate)} requests a second fail", failures.rate * READ_COST
         facts = (
@@ -212,7 +213,7 @@ def _loops(load: Load, each: ResourceLoad, callers: Sequence[Caller]) -> Iterato
         tried = load.doing(each.resource, *_OF_ONE_OBJECT)
         requests = [(a.verb, a.resource) for a in tried if 2 * a.failures.count > a.requests.count]
     elif gets.count >= _ENOUGH and gets.rate >= 50 and 0 < objects <= gets.rate / 5:
-        what = f"{number(gets.rate)} reads a second of {count(objects, 'object')}"
+        what = f"{number(gets.rate)} reads a second of at most {count(objects, 'object')}"
         cost = gets.rate * READ_COST
         facts = f"{count(gets.count, 'get')} in {span(load.seconds)}."
         requests = [("get", each.resource)]
