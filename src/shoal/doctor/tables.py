@@ -57,7 +57,7 @@ def headlines(report: Report) -> Iterator[tuple[str, str]]:
             yield number(refused), "more requests a second get 401 or 403"
     if load and (beats := load.heartbeats).requests.known:
         rest = f" ({beats.in_etcd})" if beats.in_etcd else ""
-        yield percent(beats.requests.share), f"of requests are heartbeats{rest}"
+        yield percent(beats.requests.share), f"of requests are estimated to be heartbeats{rest}"
     if report.service and report.service.storage_write_p99:
         yield _within(report.service.storage_write_p99), "for 99% of writes to etcd"
     if (audit := report.audit) and audit.seconds:
@@ -232,6 +232,7 @@ def _of_service(service: Service, timed: bool) -> Iterator[Table]:
             (e.name, _share(e.requests, timed), _pace(e.rejected, timed), _within(e.wait_p99))
             for e in service.levels
         ],
+        "Unlike the totals above, these include the doctor's own scrapes and API discovery.",
     )
     yield Table(
         "Latency",
