@@ -62,6 +62,11 @@ def test_a_log_on_stdin_needs_no_cluster_and_loads_no_client(tmp_path):
     assert "shoal.kube" not in ran.stderr and "aiohttp" not in ran.stderr
 
 
+def test_skipped_records_are_explained_in_plain_words(tmp_path):
+    path = log(tmp_path / "log", [*every(10, 5, "calm", "get", "pods shop/p"), {"a": 1}, {"b": 2}])
+    assert "0 truncated, 2 not audit events, 0 oversized." in run("--audit-log", path).out
+
+
 def test_help_imports_none_of_the_doctor():
     ran = subprocess.run(
         [sys.executable, "-X", "importtime", "-m", "shoal", "--help"], capture_output=True, text=True

@@ -161,7 +161,7 @@ def _notes(evidence: Evidence, findings: Sequence[Finding], audit: Audit | None)
         if (skipped := audit.skipped).total:
             yield (
                 f"Skipped {count(skipped.total, 'record')} of the audit log: {skipped.truncated:,} truncated, "
-                f"{skipped.foreign:,} foreign, {skipped.oversized:,} oversized."
+                f"{skipped.foreign:,} not audit events, {skipped.oversized:,} oversized."
             )
     elif any(each.kind in _OF_LOAD and not each.user for each in findings):
         yield "Metrics do not say who asked. --audit-log names the client."
