@@ -117,12 +117,8 @@ spec:
                   HubSuspect say why a silent member is not failed over.'
                 type: array
                 items:
-                  description: 'An item of `status.conditions`, such as `Condition("Ready",
-                    "True", "Written")`.
-
-
-                    A `status` given as a bool becomes `"True"` or `"False"`. Shoal
-                    fills in the last two fields.'
+                  description: One aspect of the object's current state, such as whether
+                    it is ready.
                   type: object
                   required:
                   - type
@@ -549,12 +545,8 @@ spec:
                   Split).'
                 type: array
                 items:
-                  description: 'An item of `status.conditions`, such as `Condition("Ready",
-                    "True", "Written")`.
-
-
-                    A `status` given as a bool becomes `"True"` or `"False"`. Shoal
-                    fills in the last two fields.'
+                  description: One aspect of the object's current state, such as whether
+                    it is ready.
                   type: object
                   required:
                   - type
@@ -1100,12 +1092,8 @@ spec:
                   deadline, gives Failed.'
                 type: array
                 items:
-                  description: 'An item of `status.conditions`, such as `Condition("Ready",
-                    "True", "Written")`.
-
-
-                    A `status` given as a bool becomes `"True"` or `"False"`. Shoal
-                    fills in the last two fields.'
+                  description: One aspect of the object's current state, such as whether
+                    it is ready.
                   type: object
                   required:
                   - type

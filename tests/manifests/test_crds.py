@@ -143,6 +143,12 @@ def test_server_defaults_validates_and_prints_as_the_class_says(bare_world):
     assert fields["replicas"]["description"] == "How many."
 
 
+def test_conditions_are_described_for_the_users_of_the_kind():
+    [crd] = crds(operator_of(define(Limits)))
+    status = crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["status"]
+    assert status["properties"]["conditions"]["items"]["description"].startswith("One aspect of the object's")
+
+
 class Tree(shoal.Struct):
     branches: list["Tree"]
 

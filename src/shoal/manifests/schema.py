@@ -17,6 +17,8 @@ from shoal.manifests.descriptions import class_description, field_descriptions
 from shoal.manifests.schema_parts import ANYTHING, BY_TYPE, TEXT_FORMS, check_pattern, choice, unfit
 from shoal.runtime.api.kinds import Condition, to_json
 
+# Condition's docstring is for the authors of operators, and a CRD is read by their users.
+_CONDITION = "One aspect of the object's current state, such as whether it is ready."
 _PLAIN: dict[type, Json] = {
     types.AnyType: ANYTHING,
     types.RawType: ANYTHING,
@@ -164,7 +166,7 @@ def _record(kind: _Record, fields: tuple[types.Field, ...], path: str, within: t
     if isinstance(kind, types.StructType) and kind.tag_field:
         properties[kind.tag_field] = choice([kind.tag])
     return _set(
-        description=class_description(kind.cls),
+        description=_CONDITION if kind.cls is Condition else class_description(kind.cls),
         type="object",
         required=[field.encode_name for field in fields if field.required] or None,
         properties=properties or None,
