@@ -145,7 +145,7 @@ def test_definitions_and_guesses_are_named(write):
     kinds = (view("Site", "a.test"), view("Net", "b.test"))
     file = write(f"reconcile({kinds[0]})", f"validate({kinds[1]})", "validate('thing.c.test')")
     notes = manifests(file, notes=True)
-    assert "defines sites.a.test\n" in notes and "plural of Site" not in notes
+    assert "printed 1 CRD: sites.a.test\n" in notes and "plural of Site" not in notes
     assert 'plural of Net to be "nets"' in notes and 'took "thing" to be the plural' in notes
 
 

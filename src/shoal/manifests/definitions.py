@@ -11,7 +11,7 @@ from shoal.manifests.crds import crds, defined
 from shoal.manifests.differences import converts, pruned, storage_of, versions_of
 from shoal.manifests.install import Install
 from shoal.manifests.takeover import ForeignCrdError, decide
-from shoal.report.words import some
+from shoal.report.words import count, some
 from shoal.runtime.admission.configurations import conversion_stanza
 from shoal.runtime.api.kinds import definition_of
 from shoal.runtime.api.operator import Operator, declared_by
@@ -53,7 +53,7 @@ def definitions(
         if decision.printed:
             found.append(decision.printed)
     if found:
-        note(f"this defines {_names(found)}")
+        note(f"printed {count(len(found), 'CRD')}: {_names(found)}")
     for text in (*_unstored(found), *_unnamed(wanted, options.classes)):
         note(text)
     return found
