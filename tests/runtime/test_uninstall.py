@@ -137,6 +137,12 @@ def test_it_refuses_until_it_is_safe_and_then_leaves_only_what_is_not_the_operat
     world.api.patch(world.things, "kept", {"metadata": {"finalizers": None}})
 
 
+def test_it_does_not_warn_of_the_deprecated_kinds_that_it_searches(plane):
+    command = [sys.executable, "-m", "shoal", "uninstall", "absent", f"--kubeconfig={plane.kubeconfig}"]
+    result = subprocess.run([*command, "--kind", "endpoints"], capture_output=True, text=True, check=True)
+    assert "Found nothing" in result.stdout and not result.stderr
+
+
 async def test_it_refuses_while_a_replica_has_a_pod_though_it_has_no_lease(bare_world):
     world, api = bare_world, bare_world.api
 

@@ -55,6 +55,8 @@ def uninstall(
 
     With -o json, the keys are cleaned, cleanupSkipped, anchors, leases, problems and dryRun.
     """
+    import logging
+
     from shoal.kube.config.kubeconfig import load_config
     from shoal.names import check_name
     from shoal.report.text import printable
@@ -74,6 +76,8 @@ def uninstall(
     def say(line: str) -> None:
         typer.echo(printable(line), err=True)
 
+    # Every kind is listed, so the API server would warn of each one that is deprecated.
+    logging.getLogger("shoal.kube.http.warnings").setLevel(logging.ERROR)
     work = partial(removal.uninstall, request=request, note=say)
     outcome = options.with_client(load_config(kubeconfig, context), work)
     if text := output.render(outcome, partial(_as_text, operator)):
