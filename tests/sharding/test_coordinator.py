@@ -1,6 +1,9 @@
 """What the coordinator does about records that it cannot see or cannot write, on the real server."""
 
+import os
+import signal
 import time
+from contextlib import suppress
 
 import pytest
 
@@ -33,3 +36,14 @@ def test_damaged_table_is_reported_and_left_alone_until_it_is_deleted(world):
     assert world.api.get("leases", name) == damaged
     world.api.delete("leases", name)
     world.balanced("a")
+
+
+def test_the_successor_of_a_killed_replica_says_once_what_it_waits_for(world):
+    a = world.run()
+    for pid in [a.process.pid, *a.worker_pids()]:
+        with suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
+    b = world.start("b")
+    eventually(lambda: "holding 256 buckets" in b.log)
+    assert b.log.count("waiting for a handover from a, or for a Lease to expire") == 1
+    assert "waiting for a handover" not in a.log

@@ -17,6 +17,7 @@ from shoal.kube.client import Client
 from shoal.kube.config.kubeconfig import Config
 from shoal.kube.resources import Resource
 from shoal.kube.throttling import on_throttle
+from shoal.report.words import some
 from shoal.server.event_loop import background_tasks, call_from_thread, new_loop
 from shoal.sharding.census import CensusTaker
 from shoal.sharding.gate import Gate
@@ -205,7 +206,7 @@ class Coordinator:
             self._survey = Survey(client, self._operator, installs, self._view, confined, self._wake.set)
             surveyor = start(self._survey.run())
             dating: asyncio.Task[None] | None = None
-            waiting = ""
+            waiting, starting = "", True
             while not (self.protocol.left or self._abandoned):
                 self._wake.clear()
                 self._stepped_at = clock()
@@ -242,10 +243,20 @@ class Coordinator:
                 if self.protocol.waiting not in ("", waiting):
                     log.warning("waiting: %s", self.protocol.waiting)
                 waiting = self.protocol.waiting
+                starting = starting and not self.gate.held
+                if starting and not waiting and (holders := self._lease_holders()):
+                    log.info("waiting for a handover from %s, or for a Lease to expire", holders)
+                    starting = False
                 if not self.protocol.left:
                     with suppress(TimeoutError):
                         async with asyncio.timeout(self.protocol.tick):
                             await self._wake.wait()
+
+    def _lease_holders(self) -> str:
+        """Names the other members that hold buckets under a Lease, once this one has joined."""
+        members = self.protocol.table.members if self.protocol.table and self.protocol.joined else {}
+        names = [name for name, it in members.items() if name != self._name and it.buckets and not it.pod_uid]
+        return some(sorted(names), 3)
 
     async def _wait_briefly(self, retry_after: float) -> bool:
         """Retry-After may be longer than the Lease has left, and losing it costs the server far more requests."""
