@@ -232,7 +232,7 @@ def _of_service(service: Service, timed: bool) -> Iterator[Table]:
             (e.name, _share(e.requests, timed), _pace(e.rejected, timed), _within(e.wait_p99))
             for e in service.levels
         ],
-        "Unlike the totals above, these include the doctor's own scrapes and API discovery.",
+        "Unlike the totals above, these include the doctor's own sampling and API discovery.",
     )
     yield Table(
         "Latency",
