@@ -62,6 +62,11 @@ def test_a_log_on_stdin_needs_no_cluster_and_loads_no_client(tmp_path):
     assert "shoal.kube" not in ran.stderr and "aiohttp" not in ran.stderr
 
 
+def test_skipped_records_are_explained_in_plain_words(tmp_path):
+    path = log(tmp_path / "log", [*every(10, 5, "calm", "get", "pods shop/p"), {"a": 1}, {"b": 2}])
+    assert "0 truncated, 2 not audit events, 0 oversized." in run("--audit-log", path).out
+
+
 def test_help_imports_none_of_the_doctor():
     ran = subprocess.run(
         [sys.executable, "-X", "importtime", "-m", "shoal", "--help"], capture_output=True, text=True
@@ -73,6 +78,15 @@ def test_names_cannot_steer_the_terminal(both):
     ran = run(*both)
     assert ran.code == 1 and ran.out.startswith("1 finding.") and "kind: FlowSchema" in ran.out
     assert "\x1b" not in ran.out and r"\x1b[2J[red]" in ran.out and "Not checked" in ran.out
+
+
+def test_all_findings_come_before_any_yaml_and_each_manifest_is_printed_once(tmp_path):
+    loops = [("a", "configmaps shop/one"), ("a", "secrets shop/two"), ("b", "services shop/three")]
+    events = [event for user, target in loops for event in every(0.05, 1200, user, "patch", target)]
+    findings, *manifests = run("--audit-log", log(tmp_path / "log", events)).out.split("The FlowSchema of ")
+    assert "\n3. " in findings and "apiVersion" not in findings
+    assert [each.partition(", for kubectl")[0] for each in manifests] == ["findings 1, 2", "finding 3"]
+    assert all(each.count("kind: PriorityLevelConfiguration") == 1 for each in manifests)
 
 
 def test_any_name_can_be_written_in_any_locale(tmp_path):
