@@ -150,8 +150,11 @@ def test_a_write_that_builds_on_the_old_copy_is_refused(rig, gateway, label):
     assert answer.status == 409 and "has moved to cluster east" in answer.json["message"]
     assert gateway.call("DELETE", path, {"preconditions": {"resourceVersion": outdated}}).status == 409
     assert gateway.call("PUT", path, home.get(path)).status == 409
-    fresh = gateway.ok("PUT", path, gateway.get(path) | {"data": {"n": "fresh"}})
-    assert version(fresh) != outdated
+    # Whoever reads again gets the same number, and must not be refused for ever.
+    reread = {"metadata": {"resourceVersion": version(gateway.get(path))}, "data": {"n": "reread"}}
+    assert reread["metadata"]["resourceVersion"] == outdated
+    eventually(lambda: gateway.ok("PATCH", path, reread), interval=0.5)
+    gateway.ok("PUT", path, gateway.get(path) | {"data": {"n": "fresh"}})
 
     def child(owner):
         reference = {

@@ -6,6 +6,8 @@ A moved object has a new uid and version. The cluster refuses a write that names
 - An outdated version alone, if the new cluster happens to have given that object the same number.
 
 Both get 409, on which a client reads again. A question that gets no answer lets the write pass.
+
+In the second case, reading again gives the same number. So a caller is refused only until it has had time to read.
 """
 
 import asyncio
@@ -26,6 +28,7 @@ _WAIT_SECONDS = 5.0
 _OLD_CLUSTER_SECONDS = 2.0
 _SLOW_SECONDS = 10.0
 """An old cluster that did not answer in time is left alone for this long, so that it cannot slow every write."""
+_REREAD_SECONDS = 5.0
 _MAX_OWNERS = 8
 _MAX_REMEMBERED = 50_000
 _THREADED_BYTES = 16 << 10
@@ -38,6 +41,7 @@ class StaleWrites:
         self._current: set[tuple[bytes, Owner]] = set()
         self._plurals: dict[tuple[str, str, str], str] = {}
         self._slow_until: dict[str, float] = {}
+        self._refused_at: dict[tuple[object, ...], float] = {}
 
     async def check(self, request: Request, cluster: Cluster, former: Cluster | None) -> None:
         arguments = request.head.method, request.content_type, request.body
@@ -60,13 +64,19 @@ class StaleWrites:
             )
 
     async def _old_version(self, request: Request, former: Cluster, version: int) -> str:
-        if time.monotonic() < self._slow_until.get(former.name, 0):
+        target, now = request.target, time.monotonic()
+        key = request.caller, target.resource, target.namespace, target.name, version
+        has_reread = now - self._refused_at.get(key, now) > _REREAD_SECONDS
+        if has_reread or now < self._slow_until.get(former.name, 0):
             return ""
         try:
-            return await asyncio.wait_for(_in_history(request, former, version), _OLD_CLUSTER_SECONDS)
+            cause = await asyncio.wait_for(_in_history(request, former, version), _OLD_CLUSTER_SECONDS)
         except TimeoutError:
             self._slow_until[former.name] = time.monotonic() + _SLOW_SECONDS
             return ""
+        if cause and len(self._refused_at) < _MAX_REMEMBERED:
+            self._refused_at.setdefault(key, now)
+        return cause
 
     async def _old_owner(self, request: Request, cluster: Cluster, basis: Basis) -> str:
         for owner in basis.owners[:_MAX_OWNERS]:
