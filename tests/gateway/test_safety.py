@@ -409,9 +409,14 @@ def test_a_caller_that_stops_reading_is_cut_but_not_one_that_is_slow_or_has_noth
         def opened(path):
             return gateway.ask(stack.enter_context(closing(gateway.connect())), "GET", path)
 
+        # The first call of each sort starts lookups in the background, which would open sockets later.
+        for path in (f"{merged}&limit=1", f"{own}?limit=1"):
+            gateway.get(path)
         quiet = stack.enter_context(gateway.watch(f"{configmaps(spaces['west'])}?watch=1"))
         stalled = [opened(path) for path in (f"{merged}&watch=1", f"{own}?watch=1", merged, own)]
         slow, during, start = opened(f"{own}?watch=1"), gateway.sockets, b""
+        # On a busy machine the first may have been cut before the last is open.
+        during += 2 * (cut := gateway.log.count("read nothing for 2 s")) + 2 * bool(cut)
         deadline = time.monotonic() + 20
         while gateway.log.count("read nothing for 2 s") < len(stalled):
             assert time.monotonic() < deadline, gateway.log
