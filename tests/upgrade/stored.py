@@ -59,8 +59,11 @@ class Stored:
             and event["responseStatus"]["code"] < 300
         ]
 
-    def assert_kept(self, *, changed, deleted=lambda name: False):
-        """`changed` and `deleted` tell by name what the test did itself. Returns how many were left alone."""
+    def assert_kept(self, *, changed, deleted=lambda name: False, added=frozenset()):
+        """Returns how many were left alone.
+
+        `changed` and `deleted` tell by name what the test did itself, and `added` has the keys of what it made.
+        """
         # The one planned rewrite: the released digest let a reader of metadata test guesses at a Secret.
         due = {
             key: _digests(old) for key, old in self.before.items() if key[0] == "secrets" and _digests(old)
@@ -68,7 +71,9 @@ class Stored:
         eventually(lambda: all(_digests(new) != due.get(key) for key, new in self.read().items()))
         eventually(lambda: due.keys() <= {key for key, _ in self.writes()})
         after, writes = self.read(), Counter(key for key, _ in self.writes())
-        assert after.keys() == {key for key in self.before if not deleted(key[2])}
+        expected = {key for key in self.before if not deleted(key[2])} | added
+        assert after.keys() == expected, f"lost: {expected - after.keys()}, new: {after.keys() - expected}"
+        after = {key: each for key, each in after.items() if key not in added}
         for key, new in after.items():
             old = self.before[key]
             assert new["metadata"]["uid"] == old["metadata"]["uid"], f"{key} was made again"

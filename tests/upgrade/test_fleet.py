@@ -8,6 +8,7 @@ from itertools import groupby
 import pytest
 
 from shoal.fleet import names
+from shoal.fleet.agent.records import read_records
 from shoal.sandbox.control_plane import ControlPlane
 from shoal.sandbox.sync_client import SyncClient
 from tests.fleet.commands import deployment, manifest, workload
@@ -160,7 +161,11 @@ def test_upgrade_loses_overlaps_and_rewrites_nothing(rig, released):
     eventually(lambda: len(hub.list(names.ASSIGNMENTS)) == 2)
     eventually(lambda: rig.text("moving") == issued[-1] and rig.reported())
     assert on_hub.assert_kept(changed=lambda name: name.endswith("moving")) == 4
-    assert on_member.assert_kept(changed=lambda name: name.endswith("moving")) == 5
+    # A deleted Workload's record stays, so that a restored hub cannot bring the Workload back.
+    tombstone = ("configmaps", names.AGENT_NAMESPACE, names.assignment_name(TENANT, "large"))
+    assert on_member.assert_kept(changed=lambda name: name.endswith("moving"), added={tombstone}) == 5
+    records = member.run(read_records(member.client))
+    assert [each.spec.workload for each in records if each.is_empty] == ["large"]
     assert_handed_over_once(on_hub)
     assert_handed_over_once(on_member)
 
