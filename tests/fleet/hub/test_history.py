@@ -133,8 +133,13 @@ def test_a_first_revision_that_no_assignment_holds_whole_is_kept_too(user):
     assert user.workload()["spec"]["overrides"] == overrides
 
     user.name, user.record, user.has = "idle", names.assignment_name(user.namespace, "idle"), {}
+    assert user.apply(replicas=0).until().assignments() == {}
+    assert user.apply("v2", replicas=0).until().history() == {1: "v1", 2: "v2"}
+
+
+def test_a_first_revision_that_was_scaled_to_zero_is_copied_from_its_assignments(user):
     user.apply().until().apply(replicas=0).until()
-    eventually(lambda: user.answer() or not user.assignments())
+    assert (user.shares(), user.stored()) == (dict.fromkeys(MEMBERS, 0), [])
     assert user.apply("v2", replicas=0).until().history() == {1: "v1", 2: "v2"}
 
 
