@@ -10,7 +10,7 @@ from shoal.gateway.following.switching import Gateways, locate
 from shoal.routing.controller.brief import BRIEF
 from tests.chart import NAMESPACE
 from tests.deploy.install import OURS, PATIENCE, Install
-from tests.deploy.monitoring import is_observed
+from tests.deploy.monitoring import is_observed, ready_reason
 from tests.fleet.commands import deployment
 from tests.waiting import eventually
 
@@ -58,7 +58,12 @@ def parts_work(install):
     (hook,) = api.list("mutatingwebhookconfigurations")
     assert hook["webhooks"][0]["clientConfig"]["caBundle"]
     install.fleet("apply", "-f", "-", "-n", "shop", documents=[deployment(replicas=2)])
-    eventually(lambda: api.list("deployments", "shop"), PATIENCE)
+    (web,) = eventually(lambda: api.list("deployments", "shop"), PATIENCE)
+    # No controller runs that would start its pods, and a Workload that is not Ready raises an alert.
+    status = dict.fromkeys(("replicas", "updatedReplicas", "readyReplicas", "availableReplicas"), 2)
+    status["observedGeneration"] = web["metadata"]["generation"]
+    api.patch("deployments", "web", {"status": status}, "shop", subresource="status")
+    eventually(lambda: ready_reason(install, "web") == "Ready", PATIENCE)
     eventually(lambda: any(each.get("status", {}).get("zones") for each in api.list("topologies")), PATIENCE)
     assert json.loads(install.through_gateway("/version"))["major"] == "1"
     assert install.dns_answers("dns", "clusterset.local") and install.dns_answers(
