@@ -13,6 +13,7 @@ from shoal.fleet.services.batches import BatchWorker
 from shoal.fleet.services.checks.checker import Checker
 from shoal.fleet.services.exports.exporter import Exporter
 from shoal.fleet.services.exports.loads import Loads
+from shoal.fleet.services.imports.definition import ImportDefinition
 from shoal.fleet.services.imports.importer import Importer
 from shoal.fleet.services.places import location_of
 from shoal.fleet.services.watched import ServiceTables
@@ -38,7 +39,12 @@ class Services:
         self._watched = watched = ServiceTables(member.client, hub, cluster, self._wake)
         self._checker = Checker(watched, hub, check, self._wake)
         self._loads = Loads(watched, member.client, self._poll, self._wake)
-        self._importer = Importer(watched, self._checker, lambda name: f"/{name}" in member.namespaces.items)
+        self._importer = Importer(
+            watched,
+            self._checker,
+            ImportDefinition(member.client),
+            lambda name: f"/{name}" in member.namespaces.items,
+        )
         self._exporter = Exporter(watched, self._loads)
         self._exports = BatchWorker("export", self._export, _EXPORT_PAUSE)
         self._imports = BatchWorker("import", self._import, _IMPORT_PAUSE)

@@ -11,6 +11,7 @@ from shoal.fleet.services import names, stored
 from shoal.fleet.services.checks.checker import Checker
 from shoal.fleet.services.exports import conditions
 from shoal.fleet.services.imports import slices as import_slices
+from shoal.fleet.services.imports.definition import ImportDefinition
 from shoal.fleet.services.imports.objects import ImportManifests
 from shoal.fleet.services.imports.slices import Memory, Slices
 from shoal.fleet.services.kinds import FleetServiceSpec, Properties
@@ -25,19 +26,24 @@ from shoal.kube.json_values import to_plain
 _RESTORE_SECONDS = 30.0
 """How long a restored hub's verdicts are ignored, unless it revises them sooner."""
 _READY = Condition("Ready", "True", "Ready", "it is imported")
-_PRESENT = "Present"
+_SLICE_OBJECTS, _PRESENT = "endpointSliceObjects", "Present"
 
 
 class Importer:
     def __init__(
-        self, watched: ServiceTables, checker: Checker, has_namespace: Callable[[str], bool]
+        self,
+        watched: ServiceTables,
+        checker: Checker,
+        definition: ImportDefinition,
+        has_namespace: Callable[[str], bool],
     ) -> None:
         self.home: Location | None = None
         self._watched, self._checker, self._has_namespace = watched, checker, has_namespace
+        self._definition = definition
         self._sequences: dict[str, int] = {}
         self._behind_since: dict[str, float] = {}
         self._announced: set[str] = set()
-        """Imports whose endpointSliceObjects was written, and dropped by an older CRD."""
+        """Imports whose endpointSliceObjects was written, and dropped by an older CRD or by admission."""
 
     async def keep(self, key: str) -> float | None:
         """Reconciles one import. Even with no hub or bucket, it keeps the member's own endpoints current."""
@@ -171,12 +177,18 @@ class Importer:
         dropped = not present and bool(row.value.clusters)
         if row.value.slice_objects:
             self._announced.discard(row.group)
-        announce = row.value.slice_objects != _PRESENT and row.group not in self._announced
-        if announce or clusters != row.value.clusters or (now != present and not dropped):
+        changed = clusters != row.value.clusters or (now != present and not dropped)
+        if changed or await self._must_announce(row):
             exporters = [{"cluster": name} for name in clusters]
-            status = {"endpointSliceObjects": _PRESENT, "clusters": exporters, "conditions": now}
+            status = {_SLICE_OBJECTS: _PRESENT, "clusters": exporters, "conditions": now}
             if not (await self._watched.imports.set_status(row, to_plain(status))).value.slice_objects:
                 self._announced.add(row.group)
+
+    async def _must_announce(self, row: Row[Import]) -> bool:
+        """The CRD is asked, or each restart would write every import only to see the field dropped again."""
+        if row.value.slice_objects == _PRESENT or row.group in self._announced:
+            return False
+        return await self._definition.stores_status(_SLICE_OBJECTS)
 
     async def _remove(self, key: str) -> None:
         watched = self._watched
