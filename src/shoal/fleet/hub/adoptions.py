@@ -1,7 +1,8 @@
 """Replicas that ran before the fleet had them. They count as their member's share from the first decision on."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from shoal.fleet.assignment import AssignmentSpec, AssignmentStatus, Progress, Share
 from shoal.fleet.hub.departures import is_member

@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import msgspec
 
@@ -12,15 +11,13 @@ from shoal.fleet.workload import Override, Patch, WorkloadSpec
 from shoal.kube.resources import Json
 
 
-@dataclass(frozen=True)
-class Content:
+class Content(msgspec.Struct, frozen=True):
     manifests: list[Json]
     patches: list[Patch]
     secrets: list[str]
 
 
-@dataclass(frozen=True)
-class Template:
+class Template(msgspec.Struct, frozen=True):
     """One revision of a Workload."""
 
     revision: int

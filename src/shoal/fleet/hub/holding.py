@@ -1,6 +1,6 @@
 """What one member has of one workload, as far as its Assignment can be believed."""
 
-from dataclasses import dataclass
+import msgspec
 
 from shoal import Condition
 from shoal.fleet.assignment import Assignment, AssignmentSpec, AssignmentStatus, Progress, Share
@@ -9,8 +9,7 @@ SKEW = 60_000
 """Revisions and sequences are times in milliseconds. A reported one further ahead than this is ignored."""
 
 
-@dataclass(frozen=True)
-class Holding:
+class Holding(msgspec.Struct, frozen=True):
     spec: AssignmentSpec
     status: AssignmentStatus
     ahead: bool

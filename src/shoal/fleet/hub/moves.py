@@ -1,11 +1,11 @@
 """From where replicas should be to where they may be now: old ones stay until the new ones are ready."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+
+import msgspec
 
 
-@dataclass(frozen=True)
-class Position:
+class Position(msgspec.Struct, frozen=True):
     """One part on one member."""
 
     running: int

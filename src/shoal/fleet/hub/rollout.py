@@ -1,14 +1,14 @@
 """Which zone gets a change next."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+import msgspec
 
 PATIENCE = 600_000
 """How long a rollout waits after losing the zone in which its change was not ready."""
 
 
-@dataclass(frozen=True)
-class RolloutTarget:
+class RolloutTarget(msgspec.Struct, frozen=True):
     """A member that runs the workload."""
 
     cluster: str
@@ -21,8 +21,7 @@ class RolloutTarget:
     staying: bool
 
 
-@dataclass(frozen=True)
-class RolloutStep:
+class RolloutStep(msgspec.Struct, frozen=True):
     update: frozenset[str]
     """The members that get the change now."""
     unfinished: bool

@@ -1,6 +1,6 @@
 """Whether a write would change anything. Pure functions over JSON values."""
 
-from datetime import UTC, datetime
+import time
 from typing import Any
 
 import msgspec
@@ -60,7 +60,7 @@ def merge_conditions(
             "status": update.status,
             "reason": update.reason or update.type,
             "message": update.message,
-            "lastTransitionTime": since or datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
+            "lastTransitionTime": since or time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(time.time())),
         }
         # Some built-in kinds have no observedGeneration in their conditions, and drop it.
         if _gist(old) != _gist(new) or old.get("observedGeneration", generation) != generation:

@@ -38,11 +38,20 @@ class _Status(msgspec.Struct, gc=False):
     status: Any = None
 
 
+class _Generation(msgspec.Struct, gc=False):
+    generation: Any = None
+
+
+class _Head(msgspec.Struct, gc=False):
+    metadata: _Generation
+
+
 _decode_status = msgspec.json.Decoder(_Status).decode
+_decode_head = msgspec.json.Decoder(_Head).decode
 
 
 def _generation(raw: bytes) -> int | None:
-    generation: int | None = msgspec.json.decode(raw)["metadata"].get("generation")
+    generation: int | None = _decode_head(raw).metadata.generation
     return generation
 
 
