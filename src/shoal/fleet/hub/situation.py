@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
 
+import msgspec
+
 from shoal import Condition
 from shoal.fleet import names
 from shoal.fleet.assignment import AssignmentSpec
@@ -20,8 +22,7 @@ class Tenancy:
     cluster_wide: bool = False
 
 
-@dataclass(frozen=True)
-class Situation:
+class Situation(msgspec.Struct, frozen=True):
     workload: Workload
     revision: int
     memory: Memory
@@ -35,7 +36,7 @@ class Situation:
     unheard: Set[str] = frozenset()
     """Clusters that may seem silent only because the hub has just started. Nothing is written for them."""
     tenancy: Tenancy = Tenancy()
-    secrets: Mapping[str, str] = field(default_factory=dict)
+    secrets: Mapping[str, str] = msgspec.field(default_factory=dict)
     """The versions of the Secrets in its namespace that exist."""
     pending_after: int = 30_000
     """How long a replica may be unschedulable before it moves."""

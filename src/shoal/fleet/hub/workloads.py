@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
 from typing import Any
 
 import msgspec
@@ -34,8 +33,7 @@ class Namespace(Object):
     pass
 
 
-@dataclass(frozen=True, slots=True)
-class LastReconcile:
+class LastReconcile(msgspec.Struct, frozen=True):
     epoch: tuple[str, int, int]
     """UID, bucket epoch and view era. While these stay the same, any change seen was only just made."""
     unplaced: int
@@ -68,7 +66,7 @@ class WorkloadReconciler:
             return None
         seen = await self._situation(workload, ctx, assignments, changed_at)
         if revisions.lacks_good(seen):
-            seen = replace(seen, archived=await revisions.good_manifests(seen, ctx))
+            seen = msgspec.structs.replace(seen, archived=await revisions.good_manifests(seen, ctx))
         decision = decide(seen)
         # Claim before any await, so that the next workload does not count on the same room.
         claims = [view.ledger.claim(*claim, time.monotonic()) for claim in decision.claims]

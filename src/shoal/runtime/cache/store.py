@@ -106,12 +106,15 @@ class Index:
         self._values = values
         self._keys: dict[str, set[str]] = {}
         self._filed: dict[str, tuple[str, ...]] = {}
+        self._last: tuple[str, Entry | None, tuple[str, ...]] | None = None
+        """The latest update's key and entry, and the values that the key had before it."""
 
     def __getitem__(self, value: str) -> Set[str]:
         return self._keys.get(value, frozenset())
 
     def update(self, key: str, entry: Entry | None) -> None:
-        for value in self._filed.pop(key, ()):
+        self._last = key, entry, (before := self._filed.pop(key, ()))
+        for value in before:
             self._keys[value].discard(key)
             if not self._keys[value]:
                 del self._keys[value]
@@ -119,6 +122,12 @@ class Index:
             self._filed[key] = values
             for value in values:
                 self._keys.setdefault(value, set()).add(key)
+
+    def touched_by(self, key: str, entry: Entry | None) -> tuple[str, ...] | None:
+        """The key's values before and after that update. None unless it was the latest."""
+        if self._last is None or self._last[0] != key or self._last[1] is not entry:
+            return None
+        return self._last[2] + self._filed.get(key, ())
 
 
 class Cache:

@@ -15,6 +15,11 @@ from shoal.runtime.wiring import Link, Owned, Watched, Wiring
 log = logging.getLogger(__name__)
 
 
+def _as_keys(names: Iterable[str], namespaced: bool, beside: str) -> list[str]:
+    namespace = beside.partition("/")[0] if namespaced else ""
+    return [name if "/" in name else f"{namespace}/{name}" for name in names]
+
+
 class Triggers:
     def __init__(
         self,
@@ -41,13 +46,16 @@ class Triggers:
             cache.listeners.append(partial(self._child_changed, link))
             return
         declared, namespaced = link.declared, cache.resource.namespaced
+        mapped = None
         for name, function in declared.indexes.items():
             link.indexes[name] = cache.index(partial(self._ask, function, declared.kind))
+            if function is declared.map:
+                mapped = link.indexes[name]
         key = (id(declared), namespaced)
         if declared.by and key not in self._references:
             keys = partial(self._keys, declared.by, wiring.declaration.kind, namespaced)
             self._references[key] = wiring.cache.index(keys)
-        cache.listeners.append(partial(self._watched_changed, link, self._references.get(key)))
+        cache.listeners.append(partial(self._watched_changed, link, self._references.get(key), mapped))
 
     def _primary_changed(self, key: str, old: Entry | None, new: Entry | None, author: Author | None) -> None:
         declaration = self._wiring.declaration
@@ -76,18 +84,22 @@ class Triggers:
         self,
         watched: Watched,
         references: Index | None,
+        mapped: Index | None,
         key: str,
         old: Entry | None,
         new: Entry | None,
         author: Author | None,
     ) -> None:
+        """`mapped` is an index by the watch's `map`. It has the answers already, which saves decoding."""
         declared = watched.declared
         if not self._matters(declared.when, declared.kind, key, old, new):
             return
         keys = set(references[key]) if references else set()
+        known = mapped.touched_by(key, new) if mapped else None
+        keys.update(_as_keys(known or (), self._wiring.resource.namespaced, key))
         # The old object counts too: a primary that it no longer concerns has to hear of that.
         for entry in filter(None, (old, new)):
-            if declared.map:
+            if declared.map and known is None:
                 keys.update(
                     self._keys(declared.map, declared.kind, self._wiring.resource.namespaced, key, entry)
                 )
@@ -134,10 +146,7 @@ class Triggers:
     def _keys(
         self, function: Callable[[Any], Names], kind: Kind, namespaced: bool, key: str, entry: Entry
     ) -> list[str]:
-        namespace = key.partition("/")[0] if namespaced else ""
-        return [
-            name if "/" in name else f"{namespace}/{name}" for name in self._ask(function, kind, key, entry)
-        ]
+        return _as_keys(self._ask(function, kind, key, entry), namespaced, key)
 
     def _matching(
         self, function: Callable[[Any, Any], bool], kind: Kind, key: str, entry: Entry
