@@ -15,7 +15,7 @@ from shoal.sandbox.control_plane import ControlPlane
 from shoal.sandbox.metrics_api import MetricsApi
 from tests.namespaces import Network
 from tests.routing.controller.proxies import Zone
-from tests.routing.controller.rig import ZONES, Rig, hinted
+from tests.routing.controller.rig import ZONES, Rig, hinted, outcome
 from tests.routing.controller.traffic import Traffic
 from tests.waiting import eventually
 
@@ -93,7 +93,8 @@ def measure(interval: float, readings: int, rate: int) -> Series:
             while clock() < number * readings:
                 time.sleep(0.5)
                 if (new := hints()) != present:
-                    present = new
+                    present, allowed = new, outcome(services["Shoal"].endpoints(), callers)[1]
+                    print(f"  New hints at reading {clock():.1f} give these callers {allowed:.0%} overload")
                     # Less than a reading is too short to measure, so it joins its neighbour.
                     if 1 < clock() - (number - 1) * readings < readings - 1:
                         cut("Shoal")
