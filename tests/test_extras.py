@@ -57,6 +57,7 @@ def without_extras(*words):
         ("route simulate x", "routing"),
         ("route xds", "xds"),
         ("fleet agent", "fleet"),
+        ("sandbox --clusters 2", "fleet"),
         ("fleet dns", "fleet"),
         ("demo fleet", "fleet"),
     ],

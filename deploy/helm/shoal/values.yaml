@@ -23,9 +23,9 @@ image:
 # Where pods listen. This is every address, of both families.
 listenHost: "::"
 
-# For every object and every pod.
+# For every object and pod that the chart makes.
 commonLabels: {}
-# For every service account.
+# For every service account that the chart makes. "shoal fleet init" and "join" make the fleet's.
 serviceAccountAnnotations: {}
 # Each key replaces that of the chart's own context.
 podSecurityContext: {}

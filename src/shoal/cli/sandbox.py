@@ -15,6 +15,7 @@ import typer
 
 from shoal.cli.options import Format, Output
 from shoal.errors import InputError
+from shoal.extras import require
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _TO_TRY = """Paste the last line into another shell, and try:
@@ -169,6 +170,7 @@ def _run_fleet(
 
     if not 1 <= clusters <= MAX_SITES:
         raise InputError(f"--clusters must be from 1 to {MAX_SITES}, not {clusters}")
+    require("fleet")
     fleet = Fleet(
         clusters, zones=zones, nodes=nodes, directory=directory, hub_options=planes, member_options=planes
     )

@@ -58,7 +58,7 @@ _Start = Callable[[Coroutine[Any, Any, Any]], asyncio.Task[Any]]
 class Manager:
     """Runs one replica of `operator` in your own event loop, as `shoal run` does. Use one at a time.
 
-        settings = shoal.Settings(identity=os.environ["POD_NAME"], listen=("0.0.0.0", 8080))
+        settings = shoal.Settings(identity=os.environ["POD_NAME"], listen=("::", 8080))
         code = await shoal.Manager(operator, shoal.load_config(), settings).run_until_signal()
 
     A manager has no supervisor. Shoal kills the process if work outlasts the replica's Lease, so something must
