@@ -59,6 +59,29 @@ def test_locality_grows_as_the_ceilings_fall_or_the_limit_rises(plan):
     assert [in_zone(1), in_zone(1, 1), in_zone(1, 2), in_zone(0.39)] == pytest.approx([0.4, 2 / 3, 1, 1])
 
 
+def measured(counts, shares, margin=0.03, broken=()):
+    ceilings = {zone: min(share + margin, 1) for zone, share in zip(NAMES, shares, strict=False)}
+    return replace(problem_of(counts, shares, broken=broken), ceilings=ceilings)
+
+
+def test_a_plan_does_not_rely_on_the_callers_staying_for_a_gain_of_a_few_points():
+    problem = measured([3, 3, 3], [0.95, 0.049, 0.001], margin=0.05)
+    assert worst_anywhere(problem, plan_hints(problem).groups) <= problem.limit
+
+
+def test_a_zone_that_sends_next_to_nothing_is_not_left_with_two_endpoints_of_sixty():
+    problem = measured([20, 20, 20], [0.5, 0.495, 0.005])
+    plan = plan_hints(problem)
+    assert plan.outcome.in_zone > 0.7 and worst_anywhere(problem, plan.groups) < 1.5
+    assert plan_hints(problem, plan.groups) == plan
+
+
+def test_a_zone_that_sends_nothing_still_avoids_a_broken_pair():
+    problem = measured([20, 20, 20], [0.5, 0.5, 0], broken=[(2, 0)])
+    used = {group.place.zone for group in plan_hints(problem).groups if NAMES[2] in group.zones}
+    assert used and A not in used
+
+
 def test_with_no_evidence_a_broken_pair_is_still_avoided():
     problem = replace(problem_of([2, 2, 2], broken=[(0, 1), (1, 0)]), ceilings=ANYWHERE)
     for trial in (None, (), (A,)):

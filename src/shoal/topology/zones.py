@@ -19,6 +19,8 @@ class ZoneTable:
     """From each zone to each, in steps. Infinite over a broken pair, if the sender has somewhere else to go."""
     cap: float
     """The most that an endpoint should get, in even shares."""
+    unsteered: frozenset[str] = frozenset({""})
+    """The zones that no hint is to name, and which so use every endpoint. A client without a zone is always one."""
 
 
 def zone_table(problem: Problem) -> ZoneTable:

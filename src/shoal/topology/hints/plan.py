@@ -1,6 +1,9 @@
 """From a problem to hints: zones first, then the places in them, then nodes."""
 
+import math
+from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from shoal.topology.ceilings import at_ceilings
 from shoal.topology.hints.anywhere import safe_anywhere
@@ -11,9 +14,13 @@ from shoal.topology.hints.sticky import KEEP_WITHIN, settle
 from shoal.topology.hints.task import Layout, tasks_of
 from shoal.topology.outcome import as_good
 from shoal.topology.places import ACROSS_SUBZONES
-from shoal.topology.problem import MAX_HINTS, ROUNDING, Group, HintPlan, Problem
+from shoal.topology.problem import MAX_HINTS, NOWHERE, ROUNDING, Group, HintPlan, Problem
 from shoal.topology.proxy import fitted, follow, merged, worst_anywhere
 from shoal.topology.zones import ZoneTable, zone_table
+
+# A measured plan relies on callers that can move. If they move to a zone with few endpoints, those take all the
+# traffic until the readings show it. So it is worth this many steps to double the endpoints that a zone uses.
+_WIDER = 0.015
 
 
 def plan_hints(problem: Problem, previous: Iterable[Group] = ()) -> HintPlan:
@@ -28,7 +35,10 @@ def plan_hints(problem: Problem, previous: Iterable[Group] = ()) -> HintPlan:
     present = merged(fitted(problem, merged(previous)))
     if problem.ceilings is not None:
         return _within_ceilings(problem, present, plain)
-    table = zone_table(problem)
+    return _exactly(problem, zone_table(problem), present, plain)
+
+
+def _exactly(problem: Problem, table: ZoneTable, present: Sequence[Group], plain: HintPlan) -> HintPlan:
     fresh: Layout = {}
     settled: Layout = {}
     for task in tasks_of(table):
@@ -60,16 +70,38 @@ def _within_ceilings(problem: Problem, present: Sequence[Group], plain: HintPlan
         safe = plain
     if problem.trial is not None or (exact := at_ceilings(problem)) is None:
         return safe
+    table, unhinted = zone_table(exact), follow(exact, ())
+
+    def planned(table: ZoneTable, previous: Sequence[Group] = ()) -> HintPlan:
+        return follow(problem, _exactly(exact, table, merged(fitted(exact, previous)), unhinted).groups)
+
+    def price(plan: HintPlan) -> float:
+        if (
+            plan.outcome.broken > safe.outcome.broken + ROUNDING
+            or _exposed(problem, plan) > _exposed(problem, safe)
+            or plan.outcome.worst > max(problem.limit, safe.outcome.worst) + ROUNDING
+        ):
+            return math.inf
+        return plan.outcome.cost / problem.costs.step - _WIDER * sum(map(math.log2, _reach(plan).values()))
+
     # The choice is made without the previous hints, so that a plan which is given back is kept.
-    bold = follow(problem, plan_hints(exact).groups)
-    if (
-        bold.outcome.broken > safe.outcome.broken + ROUNDING
-        or bold.outcome.worst > max(problem.limit, safe.outcome.worst) + ROUNDING
-        or bold.outcome.cost > safe.outcome.cost - 2 * KEEP_WITHIN * problem.costs.step
-    ):
+    bold = planned(table)
+    while (reach := _reach(bold)) and min(reach.values()) < 1 / len(table.names) - ROUNDING:
+        wider = replace(table, unsteered=table.unsteered | {min(sorted(reach), key=reach.__getitem__)})
+        if price(plan := planned(wider)) >= price(bold):
+            break
+        table, bold = wider, plan
+    if price(bold) > price(safe) - 2 * KEEP_WITHIN:
         return safe
-    hinted = any(group.zones for group in present)
-    return follow(problem, plan_hints(exact, present).groups) if hinted else bold
+    return planned(table, present) if any(group.zones for group in present) else bold
+
+
+def _reach(plan: HintPlan) -> dict[str, float]:
+    """For each zone that the hints name, the share of the endpoints that it uses."""
+    size, counts = sum(group.count for group in plan.groups), Counter[str]()
+    for group in plan.groups:
+        counts.update(dict.fromkeys(set(group.zones) - {NOWHERE}, group.count))
+    return {zone: count / size for zone, count in counts.items()}
 
 
 def _realised(problem: Problem, table: ZoneTable, layout: Layout, present: Sequence[Group]) -> HintPlan:

@@ -149,9 +149,9 @@ def add_hint(layout: Layout, site: int, mask: int, sender: int, count: int) -> N
 def tasks_of(table: ZoneTable) -> list[Task]:
     """One task for each island that broken pairs leave, so that overload on one excuses none on another."""
     sites = {zone: count for zone, count in enumerate(table.endpoints) if count}
-    senders = {zone: sent for zone, sent in enumerate(table.demand) if sent and table.names[zone]}
-    # No hint can name a client without a zone, so those load every endpoint alike.
-    cap = table.cap - (0.0 if table.names[0] else table.demand[0] / sum(sites.values()))
+    senders = {zone: sent for zone, sent in enumerate(table.demand) if sent}
+    everywhere = [senders.pop(zone) for zone in list(senders) if table.names[zone] in table.unsteered]
+    cap = table.cap - sum(everywhere) / sum(sites.values())
     islands: list[tuple[set[int], set[int]]] = []
     for sender in senders:
         clients, reach = {sender}, {site for site in sites if table.costs[sender][site] < math.inf}
