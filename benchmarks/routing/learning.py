@@ -1,61 +1,73 @@
 """How well demand is learned from noisy, lagging CPU readings: python -m benchmarks.routing.learning"""
 
 import argparse
+import copy
 import statistics
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from typing import NamedTuple
 
-from tests.routing.load.model import INTERVAL, LIMIT, any_service, skewed
+from tests.routing.load.model import INTERVAL, LIMIT, SWING, TIDE, ZONES, Simulated, any_service, skewed
 
-SETTLING, RESTING = 240, 60
-"""Readings."""
+SETTLING, SETTLING_OFF_PEAK = 240, 3 * TIDE
+"""Readings. A Service that is measured off-peak must first see a low, a peak and another low."""
 WITHIN, LOCALITY, READINGS = 0.99, 0.9, 2
+
+
+class Move(NamedTuple):
+    pods: int
+    overload: float
+    evidence: float
+    readings: int
 
 
 class Result(NamedTuple):
     pods: int
     excess_while_learning: float
+    off_peak_load: float
     first_step: int | None
+    early_in_zone: float
     overload: float
     in_zone: float
     best: float
     writes: int
     writes_at_rest: int
     writes_after_restart: int
-    overload_after_move: float
-    readings_to_recover: int | None
-    evidence: float
+    to_another_zone: Move | None
+    to_any_mix: Move | None
 
 
-def simulate(seed: int) -> Result:
-    service, excess, first = any_service(seed), -1.0, None
-    for reading in range(SETTLING):
+def simulate(seed: int, resting: int) -> Result:
+    service, excess, off_peak, first, early = any_service(seed), -1.0, 0.0, None, 0.0
+    for reading in range(1, 1 + (SETTLING_OFF_PEAK if service.learner.too_small else SETTLING)):
         service.step()
-        excess = max(excess, service.overload - LIMIT)
-        first = first or (reading + 1 if service.learner.learned.zones else None)
+        if service.learner.learned.is_off_peak:
+            off_peak = max(off_peak, service.tide * (1 + service.overload) / (1 + SWING))
+        else:
+            excess = max(excess, service.overload - LIMIT)
+        first = first or (reading if service.learner.learned.zones else None)
+        early = service.in_zone if reading == SETTLING else early
     settled = service.overload, service.in_zone, service.told_the_truth
     writes = service.writes
-    service.run(RESTING)
+    service.run(resting)
     rested = service.writes
     service.restart()
     service.run(20)
-    restarted = service.writes
-    callers = skewed(service.rng)
-    peak = max(service._route(callers)[0].values()) - 1
+    written = writes, rested - writes, service.writes - rested
+    mix = skewed(service.rng)
+    busiest = max(ZONES, key=service.callers.get)
+    other = ZONES[(ZONES.index(busiest) + 1 + seed % 2) % 3]
+    left = service.callers | {busiest: 0.0, other: service.callers[other] + service.callers[busiest]}
+    moves = move(copy.deepcopy(service), left), move(service, mix)
+    return Result(len(service.hints), excess, off_peak, first, early, *settled, *written, *moves)
+
+
+def move(service: Simulated, callers: dict[str, float]) -> Move | None:
+    """None if it overloads nothing."""
+    overload = max(service._route(callers)[0].values()) - 1
     readings = service.move(callers)
-    return Result(
-        len(service.hints),
-        excess,
-        first,
-        *settled,
-        writes,
-        rested - writes,
-        restarted - rested,
-        peak,
-        readings,
-        service.evidence,
-    )
+    return None if readings is None else Move(len(service.hints), overload, service.evidence, readings)
 
 
 def main() -> None:
@@ -63,13 +75,17 @@ def main() -> None:
     parser.add_argument("--services", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--jobs", type=int, default=2)
+    parser.add_argument(
+        "--resting", type=int, default=60, help="readings in which writes at rest are counted"
+    )
     flags = parser.parse_args()
     with ProcessPoolExecutor(flags.jobs) as pool:
-        results = list(pool.map(simulate, range(flags.seed, flags.seed + flags.services), chunksize=10))
-    raise SystemExit(0 if report(results) else 1)
+        seeds = range(flags.seed, flags.seed + flags.services)
+        results = list(pool.map(partial(simulate, resting=flags.resting), seeds, chunksize=10))
+    raise SystemExit(0 if report(results, flags.resting) else 1)
 
 
-def report(results: list[Result]) -> bool:
+def report(results: list[Result], resting: int) -> bool:
     """Prints the figures, and returns whether they meet the targets."""
     count = len(results)
     within = sum(each.overload <= LIMIT + 1e-9 for each in results) / count
@@ -79,6 +95,9 @@ def report(results: list[Result]) -> bool:
     print("Over it, as pods and overload:", *(f"{each.pods}: {each.overload:.0%}" for each in over), sep="  ")
     passed = [each.excess_while_learning for each in results if each.excess_while_learning > 1e-9]
     print(f"While learning, {len(passed)} ever passed the limit, by at most {max(passed, default=0):.1%}.")
+    tried = [each.off_peak_load for each in results if each.off_peak_load]
+    print(f"{len(tried)} had trials off-peak, which are not counted in that.", end=" ")
+    print(f"The most that those gave a pod was {max(tried, default=0):.0%} of an even share at the peak.")
     for name, least, most in (("3 to 5", 3, 5), ("6 to 11", 6, 11), ("12 to 60", 12, 60), ("All", 3, 60)):
         some = [each for each in results if least <= each.pods <= most]
         reached, best = sum(each.in_zone for each in some), sum(each.best for each in some)
@@ -86,32 +105,39 @@ def report(results: list[Result]) -> bool:
             f"{name} pods, {len(some)} Services: {reached / len(some):.1%} in zone, "
             f"against {best / len(some):.1%} when told the truth: {reached / best:.1%}"
         )
-    steps = [each.first_step * INTERVAL / 60 for each in results if each.first_step]
-    print(f"{len(steps)} reach a measured plan, after a median of {statistics.median(steps):.1f} minutes.")
+    print(f"After {SETTLING} readings it was {sum(each.early_in_zone for each in results) / best:.1%}.")
+    for name, small in (("3 to 5", True), ("more", False)):
+        steps = [e.first_step * INTERVAL / 60 for e in results if e.first_step and (e.pods <= 5) == small]
+        median = statistics.median(steps or [0])
+        print(f"{len(steps)} of {name} pods reach a measured plan, after a median of {median:.0f} minutes.")
     print(f"Writes until settled: {statistics.mean(each.writes for each in results):.1f} for each Service.")
-    resting = sum(each.writes_at_rest for each in results)
-    print(f"Writes in the next {RESTING * INTERVAL / 60:.0f} minutes: {resting} in all (target 0).", end=" ")
+    at_rest = sum(each.writes_at_rest for each in results)
+    print(f"Writes in the next {resting * INTERVAL / 60:.0f} minutes: {at_rest} in all (target 0).", end=" ")
     print(f"{sum(not each.writes_at_rest for each in results)} Services have none.")
     print(f"Writes in the 10 minutes after a restart: {sum(each.writes_after_restart for each in results)}.")
-    moved = [each for each in results if each.readings_to_recover is not None]
-    slow = [each.overload_after_move for each in moved if each.readings_to_recover > READINGS]
-    taken = dict(sorted(Counter(each.readings_to_recover for each in moved).items()))
-    print(f"A move overloads {len(moved)}. By readings until that ends (target {READINGS}): {taken}.")
-    slower = sorted(each.overload_after_move for each in moved if each.readings_to_recover > READINGS + 1)
-    print("The first of those covers the move only in part. Overloads that outlast two whole readings:")
-    print(*(f"{each:.0%}" for each in slower))
+    in_time = [
+        report_moves(name, [move for each in results if (move := getattr(each, name))], count * resting)
+        for name in ("to_another_zone", "to_any_mix")
+    ]
+    return within >= WITHIN and reached / best >= LOCALITY and not at_rest and all(in_time)
+
+
+def report_moves(name: str, moves: list[Move], at_rest: int) -> bool:
+    """The first reading of a move covers it only in part, and counts as one."""
+    taken = dict(sorted(Counter(each.readings for each in moves).items()))
+    print(f"A move {name.replace('_', ' ')} overloads {len(moves)}.", end=" ")
+    print(f"By readings until that ends (target {READINGS}): {taken}.")
     # A retreat is a write. A test that is wrong once in all the readings at rest needs this much evidence.
-    needed = statistics.NormalDist().inv_cdf(1 - 1 / (count * RESTING))
-    unseen = sum(statistics.NormalDist().cdf(needed - each.evidence) for each in moved)
-    print(f"One false retreat at rest allows a threshold of {needed:.1f} standard deviations.", end=" ")
+    needed = statistics.NormalDist().inv_cdf(1 - 1 / at_rest)
+    unseen = sum(statistics.NormalDist().cdf(needed - each.evidence) for each in moves)
+    print(f"  One false retreat at rest allows a threshold of {needed:.1f} standard deviations.", end=" ")
     print(f"With it, a test that knew each move beforehand would miss {unseen:.1f} in two readings.")
-    late = sorted((each for each in moved if each.readings_to_recover > READINGS), key=lambda e: e.evidence)
-    print("The late ones, as pods, overload, standard deviations of evidence, and readings:")
-    for each in late:
+    late = sorted(each for each in moves if each.readings > READINGS)
+    for pods, overload, evidence, readings in late:
         print(
-            f"  {each.pods:2} {each.overload_after_move:4.0%} {each.evidence:4.1f} {each.readings_to_recover:2}"
+            f"  Late: {pods} pods, {overload:.0%} for {readings} readings, {evidence:.1f} standard deviations"
         )
-    return within >= WITHIN and reached / best >= LOCALITY and not resting and not slow
+    return not late
 
 
 if __name__ == "__main__":

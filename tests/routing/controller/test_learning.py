@@ -79,9 +79,10 @@ def written(service):
 
 def test_routing_follows_the_load_and_never_overloads_on_a_guess(rig):
     even, lone, moving = (rig.service(rig.nodes_for(2, 2, 2)) for _ in range(3))
-    big, quiet = rig.service(rig.nodes_for(6, 6, 6)), rig.service([])
-    quiet.add(*rig.nodes_for(1, 1, 1), cpu="1")
-    for service in (even, lone, moving, big, quiet):
+    big, quiet, small = rig.service(rig.nodes_for(6, 6, 6)), rig.service([]), rig.service([])
+    for service in (quiet, small):
+        service.add(*rig.nodes_for(1, 1, 1), cpu="1")
+    for service in (even, lone, moving, big, quiet, small):
         for number, (pod, _) in enumerate(service.pods):
             rig.api.patch("pods", pod, {"metadata": {"annotations": {CPU: f"{20 + number % 3}m"}}})
 
@@ -92,21 +93,23 @@ def test_routing_follows_the_load_and_never_overloads_on_a_guess(rig):
     eventually(lambda: router.metrics().total("shoal_route_load_readable") == 0)
     assert safe_anywhere(even) and outcome(even.endpoints())[0] == pytest.approx(0.4)
 
-    callers = {even: EVEN, lone: ONLY_A, moving: EVEN, big: EVEN, quiet: ONLY_A}
-    cores = {quiet: 0.06}
+    callers = {even: EVEN, lone: ONLY_A, moving: EVEN, big: EVEN, quiet: ONLY_A, small: EVEN}
+    usual, rush = {quiet: 0.06, small: 0.6}, {quiet: 0.9, small: 1.5}
+    cores, tried = dict(usual), set()
 
-    def has_room_after_a_rush():
-        raised = '"borne"' in str(written(quiet))
-        cores[quiet] = 0.9 if not raised and time.monotonic() % 30 < 10 else 0.06
-        return raised
+    def are_tried_after_a_rush():
+        tried.update(each for each in usual if '"borne"' in str(written(each)))
+        for each in usual:
+            cores[each] = (rush if each not in tried and time.monotonic() % 30 < 10 else usual)[each]
+        return tried == usual.keys()
 
     with MetricsApi(rig.plane, resolution=0.5) as metrics, calling(rig, metrics, callers, cores) as worst:
-        eventually(has_room_after_a_rush, 240)
+        eventually(are_tried_after_a_rush, 240)
         eventually(
-            lambda: all(map(local, (even, moving, big, quiet))) and source(router, lone) == "load", 240
+            lambda: all(map(local, (even, moving, big, quiet, small))) and source(router, lone) == "load", 240
         )
         router.stop()
-        assert max(worst[each] for each in (even, lone, moving, big)) <= WITHIN
+        assert max(worst[each] for each in (even, lone, moving, big, small)) <= WITHIN
         assert "kind: PodMetrics" in rig.plane.kubectl(
             "get", "--raw", "/apis/metrics.k8s.io/v1beta1/pods"
         ).replace('"', "")
@@ -126,18 +129,19 @@ def test_routing_follows_the_load_and_never_overloads_on_a_guess(rig):
             60,
         )
         assert {service: written(service) for service in before} == before
-        eventually(lambda: all(map(local, (even, moving, big, quiet))) and lone.has_hints())
+        eventually(lambda: all(map(local, (even, moving, big, quiet, small))) and lone.has_hints())
         assert router.standing(big) == ("PreferClose", "BuiltIn") and source(router, big) == "load"
         assert router.reading("worst_overload", even, "current") == pytest.approx(2)
         report = json.loads(rig.shoal("explain", "-n", "default", "-o", "json").stdout)
         found = {each["name"]: each for each in report["services"]}
         assert found[lone.name]["demandBasis"] == "measured" and found[lone.name]["demand"]["zone-a"] > 0.9
         assert found[quiet.name]["limit"] == 2
+        assert (found[small.name]["limit"], found[small.name]["demandBasis"]) == (0.2, "measured")
 
         callers[moving] = ONLY_B
         eventually(lambda: "RoutingRetreat" in moving.events() and safe_anywhere(moving), 60)
         metrics.frozen = True
-        eventually(lambda: all(map(safe_anywhere, (even, big, quiet))), 90)
+        eventually(lambda: all(map(safe_anywhere, (even, big, quiet, small))), 90)
         assert "have stopped" in eventually(lambda: even.events().get("RoutingRetreat"))
     assert "Traceback" not in router.log and "forbidden" not in router.log.lower()
     router.stop()

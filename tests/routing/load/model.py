@@ -22,6 +22,8 @@ LAG = 2
 """Readings. So the newest one ended a minute ago."""
 LIMIT = 0.2
 WARM_UP = 90.0
+SWING, TIDE = 0.3, 240
+"""How far the traffic swings, and in about how many readings it does so once."""
 
 
 def skewed(rng):
@@ -56,6 +58,8 @@ class Simulated:
         self.busy, self.idle, self.noise = busy, idle, noise
         self.traffic, self._size, self.may_steer = 1.0, sum(counts), True
         self.now, self.writes, self.silent, self.evidence = 0.0, 0, False, 0.0
+        self.background = 0.0
+        """CPU that every pod spends for a while on work that is no request."""
         self.unread = ""
         """A zone whose kubelets metrics-server cannot reach."""
         self._zone_costs = {zone: rng.uniform(0.85, 1.15) for zone in ZONES}
@@ -74,8 +78,8 @@ class Simulated:
         self._pods[f"pod-{self._made}"] = cost, born
         self.hints[f"pod-{self._made}"] = Group(Place(zone=zone), (), 1)
 
-    def replace_oldest_pod(self):
-        pod = next(iter(self._pods))
+    def replace_oldest_pod(self, zone=None):
+        pod = next(pod for pod in self._pods if zone in (None, self.hints[pod].place.zone))
         del self._pods[pod]
         self._add(self.hints.pop(pod).place.zone, self.now)
         self._plan()
@@ -130,6 +134,10 @@ class Simulated:
         return max(self._route(self.callers)[0].values()) - 1
 
     @property
+    def tide(self):
+        return self.traffic * (1 + SWING * math.sin(self._tide + self.now / 1150))
+
+    @property
     def in_zone(self):
         return self._route(self.callers)[1]
 
@@ -143,10 +151,8 @@ class Simulated:
         self.callers, part = callers or before, rng.random()
         if callers:
             self.evidence = self._evidence(before, part)
-        # Traffic swings by a third in two hours, and each zone's comes in bursts.
-        total = (
-            self.traffic * (1 + 0.3 * math.sin(self._tide + self.now / 1150)) * rng.lognormvariate(0, 0.05)
-        )
+        # Each zone's traffic comes in bursts.
+        total = self.tide * rng.lognormvariate(0, 0.05)
         sent = {
             z: (part * before[z] + (1 - part) * self.callers[z]) * rng.gauss(total, 0.02 * total)
             for z in ZONES
@@ -154,7 +160,7 @@ class Simulated:
         samples = {}
         for pod, load in self._route(sent)[0].items():
             cost, born = self._pods[pod]
-            work = self.idle + (1 - self.idle) * load * self._size / len(self._pods)
+            work = self.background + self.idle + (1 - self.idle) * load * self._size / len(self._pods)
             # A new pod burns CPU as it warms up, and any pod has a rare spike.
             work += 2 * max(0, 1 - (self.now - born) / WARM_UP) + (rng.random() < 0.002) * rng.random()
             cores = cost * work * rng.lognormvariate(0, self.noise)
@@ -175,9 +181,8 @@ class Simulated:
         That is for an observer who knows the pods, the tide, and when and where the callers would move, and who
         meets no spikes. No learner has more to go by.
         """
-        tide = self.traffic * (1 + 0.3 * math.sin(self._tide + self.now / 1150))
         each = np.array([list(self._route({zone: 1})[0].values()) for zone in ZONES]).T
-        each *= (1 - self.idle) * tide * self._size / len(self._pods)
+        each *= (1 - self.idle) * self.tide * self._size / len(self._pods)
         old, new = (np.array([callers[zone] for zone in ZONES]) for callers in (before, self.callers))
         work = self.idle + each @ old
         bursts, swing = 0.02 * each * old / work[:, None], 0.05 * (each @ old) / work

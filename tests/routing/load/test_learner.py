@@ -5,10 +5,9 @@ import random
 import pytest
 from msgspec.structs import replace
 
-from shoal.routing.load.estimator import Estimator
-from shoal.routing.load.history import Observation, Sample
-from shoal.routing.load.learned import NOTHING, Calibration, Learned, pod_key, read_learned
-from tests.routing.load.model import LIMIT, Simulated, any_service
+from shoal.routing.load.history import Sample
+from shoal.routing.load.learned import NOTHING, Learned, read_learned
+from tests.routing.load.model import LIMIT, TIDE, Simulated, any_service
 
 EVEN = {"a": 1 / 3, "b": 1 / 3, "c": 1 / 3}
 ONLY_A, ONLY_B = {"a": 1, "b": 0, "c": 0}, {"a": 0, "b": 1, "c": 0}
@@ -33,7 +32,7 @@ def far_from_busy():
 def test_services_of_all_sorts_settle_within_the_limit_near_the_best_plan_and_rest():
     services = [any_service(seed) for seed in range(16)]
     for service in services:
-        service.run(225)
+        service.run(3 * TIDE if service.learner.too_small else 225)
     assert all(service.overload <= LIMIT + TINY for service in services)
     assert sum(each.in_zone for each in services) >= 0.9 * sum(each.told_the_truth for each in services)
     writes = [service.writes for service in services]
@@ -109,25 +108,62 @@ def test_when_one_zones_readings_stop_the_plan_is_safe_anywhere_until_they_retur
     assert service.in_zone == pytest.approx(1)
 
 
-def test_a_zone_whose_only_pod_is_too_new_for_a_reading_causes_no_retreat():
-    service = settled((1, 1, 1), limit=0.5)
-    writes = service.writes
-    for _ in range(3):
-        service.replace_oldest_pod()
-        service.run(8)
-    assert (service.writes, service.in_zone) == (writes, pytest.approx(1))
-
-
-def test_a_rollout_with_pods_that_warm_up_and_a_quiet_night_change_no_plan():
+def test_pods_that_warm_up_and_a_quiet_night_change_no_plan_while_each_zone_keeps_a_pod():
     service = settled()
     writes = service.writes
-    for _ in range(12):
-        service.replace_oldest_pod()
+    for zone in "abc" * 3:
+        service.replace_oldest_pod(zone)
         service.run(2)
     for service.traffic in (1, 0.02, 0, 3):
         service.run(15)
     assert (service.writes, service.in_zone) == (writes, pytest.approx(1))
     assert service.move(ONLY_A) <= 2
+
+
+def roll_out(service, readings):
+    for zone in "abc" * 4:
+        service.replace_oldest_pod(zone)
+        service.run(readings)
+
+
+def test_after_a_rollout_locality_returns_with_no_overload_and_no_warning():
+    service = settled()
+    roll_out(service, 3)
+    assert not service.learner.learned.zones and not service.learner.retreat
+    assert service.run(100) <= TINY and service.in_zone == pytest.approx(1)
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_slow_rollout_to_pods_whose_cpu_ignores_requests_hides_no_move(restarts):
+    service = settled()
+    for zone in "abc" * 4:
+        service.replace_oldest_pod(zone)
+        service.run(6)
+        if restarts:
+            service.restart()
+    service.idle = 1
+    service.run(20)
+    service.callers = ONLY_A
+    assert service.run(60) <= TINY
+
+
+def test_a_plan_does_not_outlive_pods_that_were_replaced_while_no_controller_ran():
+    service = settled()
+    service.learner.see = service.learner.read = lambda *_: None
+    roll_out(service, 1)
+    assert service.in_zone == pytest.approx(1)
+    service.restart()
+    service.callers = ONLY_A
+    assert service.overload <= LIMIT + TINY
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_callers_that_move_to_a_zone_just_as_its_pods_are_replaced_are_not_taken_for_slow_pods(seed):
+    service = settled(seed=seed)
+    service.callers = {"a": 0.44, "b": 0.28, "c": 0.28}
+    for _ in range(4):
+        service.replace_oldest_pod("a")
+    assert service.run(100) <= TINY
 
 
 @pytest.mark.parametrize("seed", range(2))
@@ -222,29 +258,6 @@ def test_a_move_to_one_pod_is_no_spike_if_the_other_pods_or_the_reading_before_b
     assert service.move(ONLY_B) <= 2
 
 
-def test_the_reading_that_spans_a_move_is_not_averaged_with_the_next():
-    parts = {z: tuple(float(z == each) for each in "abc") for z in "abc"}
-    estimator = Estimator("abc", Calibration(0, 0.001, 0.02, {pod_key(z): (1, 0.01) for z in "abc"}))
-    for a in (*[1] * 10, 1.3, 1.4):
-        found = {z: Observation(z, parts[z], a if z == "a" else (3 - a) / 2) for z in "abc"}
-        estimator.update(found, found, relied_on=True)
-    assert estimator.shares()["a"].value == pytest.approx(1.4 / 3, abs=0.005)
-
-
-def test_a_small_service_has_trials_only_if_its_limit_allows_one():
-    assert settled((1, 1, 1), limit=0.5).in_zone == pytest.approx(1)
-    for counts in ((1, 1, 1), (2, 2, 1)):
-        assert settled(counts, busy=0.05).writes == 0
-
-
-def test_a_small_service_stays_local_once_its_pods_have_borne_far_more():
-    service = Simulated(random.Random(0), (1, 1, 1), ONLY_A, busy=0.05, idle=0.1)
-    for service.traffic, readings in ((1, 30), (8, 12), (1, 16)):
-        assert service.limit == LIMIT
-        service.run(readings)
-    assert (service.in_zone, service.limit) == (1, 2)
-
-
 def test_no_trial_runs_where_nothing_could_be_gained():
     assert settled((8, 0, 0)).writes == 0
 
@@ -289,17 +302,6 @@ def test_an_overload_just_past_the_limit_ends_though_the_estimate_trails_it(seed
     service.run(60)
     assert service.in_zone == pytest.approx(1)
     assert service.move({"a": 0.405, "b": 0.3, "c": 0.295}, patience=60) < 50
-
-
-def test_a_lone_spike_is_no_move_until_the_next_reading_bears_it_out():
-    def moves(*rises):
-        estimator, parts = Estimator("abc"), {z: tuple(float(z == each) for each in "abc") for z in "abc"}
-        for rise in (*[1] * 40, *rises):
-            found = {z: Observation(z, parts[z], rise if z == "a" else 1) for z in "abc"}
-            moved = estimator.update(found, found, relied_on=True)
-        return moved
-
-    assert moves(6, 2.5) and moves(3, 3) and not (moves(6) or moves(2.5) or moves(6, 1))
 
 
 def test_the_estimate_of_a_big_service_does_not_wander_under_unchanged_hints():

@@ -112,12 +112,13 @@ class Loads:
         elif learned.tried:
             note = "Demand is unknown: the endpoints' CPU did not follow the hints clearly enough."
         elif learner.too_small:
-            note = "Demand is unknown: with so few endpoints, even a trial could pass the limit."
+            note = "Demand is unknown: with so few endpoints, a trial must wait until they are well below their peak."
         else:
             note = "Demand is unknown. The controller measures it where its hints are applied and could gain."
         notes = [*situation.notes, note]
         if learned.limit is not None and learned.limit > situation.limit:
             why = "its pods have borne more than that would give any of them"
+            why = "a trial needs that, and its pods are well below their peak" if learned.is_off_peak else why
             notes = [each for each in notes if not each.startswith("The limit is")]
             notes.append(f"The limit is {learned.limit * 100:g}%: {why}.")
             changes["limit"] = learned.limit

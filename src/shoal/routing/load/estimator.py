@@ -17,8 +17,9 @@ import numpy as np
 
 from shoal.routing.load.history import Observation, Parts
 from shoal.routing.load.learned import Calibration, pod_key
-from shoal.routing.load.moves import Level, Pull, most_risen
+from shoal.routing.load.moves import Forecast, Moves
 from shoal.routing.load.refit import IDLE, SHARES, TOTAL, ZONE_NOISE, Array, Index, Refit, linearised
+from shoal.routing.load.unseen import unseen
 
 MAX_PODS = 48
 """Of a bigger Service only some are followed, since the work grows with the cube."""
@@ -28,18 +29,10 @@ _ANY_SHARE, _ANY_COST, _ANY_ZONE_COST = 0.4, 0.12, 0.12
 # And of the change from one reading to the next. Idle and total are relative to the CPU in use.
 _SHARE_DRIFT, _COST_DRIFT, _IDLE_DRIFT, _TOTAL_DRIFT = 0.002, 0.0003, 0.0005, 0.5
 _FIRST_NOISE, _LEAST_NOISE = 0.08, 0.015
-# Noise alone passes this chi-square about once in a million readings.
-_MOVED = 26.0
-# The weights of earlier readings: of all in turn, and of the last one alone, which may have held part of a move.
-_FADE, _PART = 0.75, 0.7
-# What the other pods must add to one pod's rise for it to be a move at once.
-_SECONDED = 15.0
-# Or the reading before must have pulled the same way, by this many standard deviations.
-_FORETOLD = 3.0
-# Much less confirms a rise that the last reading took for a spike, or is a reason not to trust the shares further.
-_CONFIRMED, _UNEASY = 12.0, 9.0
-# A shift that is too small for that shows over many readings. The shares are then loosened by this much.
-_SHIFTED, _SLOW_FADE, _SHIFT = 22.0, 0.93, 0.04
+# Odds of a move. With none, those of one that overloads pass the second about once in 200,000 readings.
+_UNEASY, _LIKELY, _SURE = 10.0, 700.0, 1e4
+# A move of up to this size only loosens the shares, by about as much.
+_SHIFT = 0.06
 _STRAY = 4.0
 # After this many readings with the same pods and hints, they have shown what they can of the idle CPU.
 _SHOWN = 6
@@ -59,7 +52,7 @@ class Estimator:
         shares: Mapping[str, Figure] | None = None,
     ) -> None:
         """`calibration` and `shares` are what another replica had found."""
-        self._zones, self._stored = tuple(zones), calibration
+        self.zones, self._stored = tuple(zones), calibration
         count = len(zones)
         self._shares = slice(SHARES, SHARES + count)
         # Shares add up to 1, so they vary only within this plane.
@@ -72,12 +65,10 @@ class Estimator:
         self._pods: list[str] = []
         self._last: Mapping[str, Observation] = {}
         self._strays: set[str] = set()
-        self._spiked: str | None = None
         self._variance, self._samples = (
             (calibration.noise**2, max(calibration.samples, 4.0)) if calibration else (_FIRST_NOISE**2, 4.0)
         )
-        self._latest = self._lately = self._slow = Pull.none(count)
-        self._level = Level()
+        self._moves = Moves(count)
         self._refit: Refit | None = None
         self._started = False
         self._alike, self._least_idle = 0, -math.inf
@@ -92,23 +83,29 @@ class Estimator:
     def shares(self) -> dict[str, Figure]:
         errors = np.sqrt(np.maximum(np.diag(self._p)[self._shares], 0))
         pairs = zip(self._x[self._shares].tolist(), errors.tolist(), strict=True)
-        return {zone: Figure(*pair) for zone, pair in zip(self._zones, pairs, strict=True)}
-
-    def knows_any(self, pods: Collection[str]) -> bool:
-        return any(pod in pods for pod in self._pods)
+        return {zone: Figure(*pair) for zone, pair in zip(self.zones, pairs, strict=True)}
 
     @property
     def steady(self) -> bool:
         """Whether recent readings agree with the shares. If not, a move may be about to show."""
-        return self._spiked is None and max(self._lately.surprise, self._slow.surprise) < _UNEASY
+        return not self._moves.spiked and self._moves.odds() < _UNEASY
 
     def overloads(self, rows: Iterable[Parts], endpoints: int) -> list[Figure]:
         """For each sort of pod, how far its requests exceed an even share."""
-        parts = np.array(list(rows)).reshape(-1, len(self._zones)) * endpoints
+        parts = np.array(list(rows)).reshape(-1, len(self.zones)) * endpoints
         variances = np.maximum((parts @ self._p[self._shares, self._shares] * parts).sum(axis=1), 0)
         return list(map(Figure, (parts @ self._x[self._shares] - 1).tolist(), np.sqrt(variances).tolist()))
 
-    def calibration(self) -> Calibration | None:
+    def unseen(self, rows: Sequence[Parts], limit: float) -> float:
+        """If each pod had one of `rows`, the part of all moves that would pass `limit` and not show at once."""
+        idle = max(self._x[IDLE], 0.0)
+        shares = np.maximum(self._x[self._shares], 0.0)
+        idle /= idle + max(self._x[TOTAL], 1e-9) / len(rows)
+        return unseen(
+            np.array(rows) * len(rows), shares / shares.sum(), idle, math.sqrt(self._variance), limit
+        )
+
+    def calibration(self, pods: Collection[str]) -> Calibration | None:
         if not self._started:
             return self._stored
         first = self._shares.stop
@@ -124,29 +121,32 @@ class Estimator:
             costs={
                 pod_key(p): (_stored(c), _stored(e))
                 for p, c, e in zip(self._pods, costs, errors, strict=True)
+                if p in pods
             },
         )
 
     def forget_shares(self, by: float = _ANY_SHARE) -> None:
         self._p[self._shares, self._shares] += by**2 * self._plane
-        self._latest = self._lately = self._slow = Pull.none(len(self._zones))
+        self._moves.forget()
         self._refit = None
 
-    def update(self, found: Mapping[str, Observation], ready: Collection[str], relied_on: bool) -> bool:
-        """Takes in one reading, and returns whether the callers have just moved. Hints may have `relied_on` the shares.
+    def update(self, found: Mapping[str, Observation], ready: Collection[str], limit: float | None) -> bool:
+        """Takes in one reading, and returns whether the callers have just moved.
+
+        Once trials have ended, `limit` is the overload that the hints are relied on to keep.
 
         Raises `ArithmeticError` if readings are too wild to compute with. The estimator is then of no more use.
         """
         try:
             with np.errstate(over="raise", invalid="raise", divide="raise"):
                 last = self._last
-                moved = self._update(found, ready, relied_on)
-                self._hold_idle(last, relied_on)
+                moved = self._update(found, ready, limit)
+                self._hold_idle(last, limit is not None)
                 return moved
         except np.linalg.LinAlgError as error:
             raise ArithmeticError(error) from None
 
-    def _update(self, found: Mapping[str, Observation], ready: Collection[str], relied_on: bool) -> bool:
+    def _update(self, found: Mapping[str, Observation], ready: Collection[str], limit: float | None) -> bool:
         self.shifted = False
         mean = max(sum(each.cores for each in found.values()) / len(found), 1e-6)
         self._follow(found, ready, mean)
@@ -160,19 +160,26 @@ class Estimator:
         # Traffic may change tenfold between readings, so the total is taken from this one before anything else.
         served = max(float((parts @ self._x[self._shares]).mean()), 0.1 / len(ready))
         self._x[TOTAL] = ((cores / self._x[index]).mean() - self._x[IDLE]) / served
-        last = self._last
-        noise = self._noise(found, index, cores, mean)
-        moved, noise = self._look_for_move(found, last, index, cores, parts, noise)
-        self.shifted = moved or self._slow.surprise > _SHIFTED
+        # A pod's odd CPU is no spike if its hints are new, and a spike that lasts is a change in its cost.
+        may_spike = {p for p, e in found.items() if p in self._last and self._last[p].parts == e.parts}
+        may_spike -= self._moves.spiked
+        noise, typical = self._noise(found, index, cores, mean)
+        relative = noise / np.maximum(typical, 0.3 * mean) ** 2
+        self._moves.add(found, relative, self._x[self._shares], self._forecast(index, parts, len(ready)))
+        moved = self._has_moved(parts * len(ready), limit)
+        if spiked := set() if self.shifted else self._moves.spiked & may_spike:
+            noise += np.array([pod in spiked for pod in found]) * (100 * cores.max()) ** 2
+        else:
+            self._moves.note_level(self._x[IDLE] + self._x[TOTAL] / len(ready), self._variance / len(found))
         # The first reading of a move covers only a part of it, so the next one must not be averaged with it.
         self.fresh, self._moved = moved or self._moved, moved
         if self.shifted or self.fresh:
             self.forget_shares(_ANY_SHARE if self.fresh else _SHIFT)
-        if relied_on:
+        if limit is not None:
             self._refit = None
         elif not self._refit or self._refit.full:
             self._refit = Refit(self._x, self._p)
-        if self._refit and not self._spiked:
+        if self._refit and not spiked:
             self._refit.add(index, parts, cores, math.sqrt(self._variance))
             if not self._refit.due:
                 return moved
@@ -261,8 +268,10 @@ class Estimator:
         self._p += np.diag(drift)
         self._p[self._shares, self._shares] += _SHARE_DRIFT**2 * self._plane
 
-    def _noise(self, found: Mapping[str, Observation], index: Index, cores: Array, mean: float) -> Array:
-        """Each pod's variance in this reading. Pods with the same hints show how noisy readings are."""
+    def _noise(
+        self, found: Mapping[str, Observation], index: Index, cores: Array, mean: float
+    ) -> tuple[Array, Array]:
+        """Each pod's variance in this reading, and its usual CPU. Pods with the same hints show both."""
         pods, costs = list(found), self._x[index]
         groups: defaultdict[Parts, list[int]] = defaultdict(list)
         for position, each in enumerate(found.values()):
@@ -295,7 +304,7 @@ class Estimator:
             else:
                 noise[position] += 10 * off[position]
         self._strays = {pods[position] for position in np.flatnonzero(strays)}
-        return noise
+        return noise, costs * typical
 
     def _linearised(self, x: Array, index: Index, parts: Array, noise: Array) -> tuple[Array, Array, Array]:
         """The CPU that `x` predicts, its slopes, and the covariance of a reading around it."""
@@ -303,49 +312,28 @@ class Estimator:
         bursts = slopes[:, self._shares] * (ZONE_NOISE * x[self._shares])
         return predicted, slopes, slopes @ self._p @ slopes.T + bursts @ bursts.T + np.diag(noise)
 
-    def _look_for_move(
-        self,
-        found: Mapping[str, Observation],
-        last: Mapping[str, Observation],
-        index: Index,
-        cores: Array,
-        parts: Array,
-        noise: Array,
-    ) -> tuple[bool, Array]:
-        """Whether this reading, or the last few together, pull the shares further than noise would.
+    def _has_moved(self, loads: Array, limit: float | None) -> bool:
+        """Also sets `shifted`. In trials any move matters. After them, one that overloads a pod matters most."""
+        harmful = self._moves.odds(loads, limit) if limit is not None else 0.0
+        self.shifted = harmful > _LIKELY or self._moves.odds() > (_LIKELY if limit is None else _SURE)
+        return harmful > _LIKELY or (self.shifted and self._moves.size > _SHIFT)
 
-        Also the noise, in which a pod with a spike counts for nothing.
-        """
-        pull = self._pull_of(index, cores, parts, noise)
-        surprise = max(
-            each.surprise for each in (pull, pull.after(self._latest, _PART), pull.after(self._lately, _FADE))
-        )
-        moved, spike, self._spiked = surprise > _MOVED, self._spiked, None
-        risen = most_risen(found, last) if moved or spike else None
-        if spike and spike == risen:
-            moved = moved or surprise > _CONFIRMED
-        elif moved and risen:
-            # One pod's rise may be a spike. A move also shows in the reading before, or in the other pods.
-            without = noise + np.array([pod == risen for pod in found]) * (100 * cores.max()) ** 2
-            calm = self._pull_of(index, cores, parts, without)
-            rest = max(calm.surprise, calm.after(self._latest, 1).surprise)
-            seconded = rest + self._level.fall(found, risen) ** 2 > _SECONDED
-            if not seconded and self._latest.toward(pull) < _FORETOLD:
-                moved, pull, noise, self._spiked = False, calm, without, risen
-                self._last = {**found, risen: last[risen]}
-        if not self._spiked:
-            self._level.add(found)
-        self._latest, self._lately = pull, pull.after(self._lately, _FADE)
-        self._slow = pull.after(self._slow, _SLOW_FADE)
-        return moved, noise
-
-    def _pull_of(self, index: Index, cores: Array, parts: Array, noise: Array) -> Pull:
-        predicted, slopes, covariance = self._linearised(self._x, index, parts, noise)
-        # Noise was scaled by the reading itself, by which a pod whose CPU has risen would excuse its own rise.
-        covariance -= np.diag(noise * (1 - np.clip(predicted / np.maximum(cores, 1e-9), 0.25, 1)))
-        toward = slopes[:, self._shares] @ self._plane
-        weighted = np.linalg.solve(covariance, toward).T
-        return Pull(weighted @ (cores - predicted), weighted @ toward)
+    def _forecast(self, index: Index, parts: Array, endpoints: int) -> Forecast:
+        rows, usual = [], self._x.copy()
+        if self._moves.level:
+            usual[TOTAL] = (self._moves.level - usual[IDLE]) * endpoints
+        for x in (usual, self._x):
+            predicted, slopes = linearised(x, index, parts)
+            by_share, by_level = (
+                slopes[:, self._shares],
+                slopes[:, TOTAL] / max(slopes[:, TOTAL].mean(), 1e-9),
+            )
+            # The level is taken from readings, so errors of the state matter only where pods differ.
+            errors = slopes - np.outer(by_level, slopes.mean(axis=0))
+            bursts = by_share * (ZONE_NOISE * x[self._shares])
+            covariance = errors @ self._p @ errors.T + bursts @ bursts.T
+            rows.append((predicted, by_share, by_level * predicted.mean(), covariance))
+        return Forecast(*map(np.array, zip(*rows, strict=True)))
 
 
 def _stored(value: float) -> float:

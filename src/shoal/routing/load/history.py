@@ -33,13 +33,17 @@ def parts_of(ready: Collection[Endpoint], zones: Sequence[str]) -> dict[str, Par
     """By pod, as kube-proxy routes. Empty under node hints, where load depends on more than the zones."""
     if all(each.nodes for each in ready):
         return {}
-    hinted = all(each.zones for each in ready)
-    widths = Counter(zone for each in ready for zone in set(each.zones) if hinted)
-    rows = {
-        hints: tuple((z in hints) / widths[z] if widths[z] else 1 / len(ready) for z in zones)
-        for hints in {each.zones for each in ready}
-    }
+    rows = parts_by_hints(Counter(each.zones for each in ready), zones)
     return {each.pod: rows[each.zones] for each in ready if each.pod}
+
+
+def parts_by_hints(counts: Counter[tuple[str, ...]], zones: Sequence[str]) -> dict[tuple[str, ...], Parts]:
+    """`counts` says how many endpoints have each set of zone hints."""
+    widths = {z: sum(n for hints, n in counts.items() if z in hints) if all(counts) else 0 for z in zones}
+    return {
+        hints: tuple((z in hints) / widths[z] if widths[z] else 1 / counts.total() for z in zones)
+        for hints in counts
+    }
 
 
 class History:

@@ -36,12 +36,22 @@ class Learned(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
     tried: bool = False
     """Whether the trials have ended with too little evidence."""
     limit: Annotated[float, msgspec.Meta(ge=0, le=100)] | None = None
-    """A higher limit, for full locality, that the pods have been seen to bear."""
+    """A higher limit that the pods have been seen to bear: for the trials while they run, else for full locality."""
     borne: _Amount = 0.0
     """With that limit, the CPU over their request that the pods have been seen to bear."""
     calibration: Calibration | None = None
     uid: str = ""
     """The Service's, when stored. A copy of a Service must not inherit its evidence."""
+
+    @property
+    def is_local(self) -> bool:
+        """Whether the limit is raised so far that all traffic stays local, with no need to know the demand."""
+        return self.limit is not None and self.phase is None
+
+    @property
+    def is_off_peak(self) -> bool:
+        """Whether trials run at a higher limit, since the Service is too small for any at its usual one."""
+        return self.limit is not None and self.phase is not None
 
     def text(self, uid: str) -> str:
         """Empty if nothing has been learned."""

@@ -7,10 +7,12 @@ full locality is only what the same pods have been seen to bear.
 import math
 from collections import Counter, deque
 from collections.abc import Mapping
-from statistics import median
+from statistics import fmean, median
 
 from shoal.routing.inputs.headroom import RUNGS
 from shoal.routing.load.history import Sample
+from shoal.routing.load.learned import Learned
+from shoal.routing.load.off_peak import OffPeak
 from shoal.topology.problem import ROUNDING, Problem
 
 # The busiest pod's CPU over its request, with all callers in the worst place for it.
@@ -22,25 +24,33 @@ _LASTING = 8
 _RISE = 1.5
 
 
-class Trend:
-    """What a Service's CPU has done over time."""
+class Room:
+    """What a Service's CPU has done over time, and the limits that it allows."""
 
-    def __init__(self, borne: float) -> None:
-        self.borne = borne
+    def __init__(self, stored: Learned) -> None:
+        self.busy: float | None = None
+        """The mean of the pods' CPU over their requests, in the latest reading."""
+        self.borne = stored.borne if stored.is_local else 0.0
         """The busiest that these pods have been for some time, after rising together as they do with traffic."""
+        self.off_peak = OffPeak(0.0 if stored.is_local else stored.borne)
         self._cores: deque[float] = deque(maxlen=_LASTING)
         self._busy: deque[float] = deque(maxlen=_LASTING)
         self._lowest = math.inf
         self._pods: set[str] = set()
 
-    def add(self, samples: Mapping[str, Sample], busy: float | None) -> None:
+    def add(self, samples: Mapping[str, Sample]) -> None:
+        shown = [each.busy for each in samples.values() if each.busy is not None]
+        self.busy = fmean(shown) if len(shown) == len(samples) else None
         if 2 * len(self._pods & samples.keys()) <= len(samples):
-            # New pods may run a version with other costs.
-            self.borne = 0.0 if self._pods else self.borne
+            if self._pods:
+                # New pods may run a version with other costs.
+                self.borne, self.off_peak = 0.0, OffPeak(0.0)
             self._pods, self._lowest = set(samples), math.inf
             self._cores.clear()
+        if self.busy is not None:
+            self.off_peak.add(shown)
         self._cores.append(median(each.cores for each in samples.values()))
-        self._busy.append(busy or 0.0)
+        self._busy.append(self.busy or 0.0)
         if len(self._cores) == _LASTING:
             self._lowest = min(self._lowest, max(self._cores))
             if min(self._cores) > _RISE * self._lowest:

@@ -1,0 +1,148 @@
+"""Services that are too small for any trial at their usual limit."""
+
+import random
+
+import pytest
+
+from tests.routing.load.model import LIMIT, SWING, TIDE, Simulated
+from tests.routing.load.test_learner import EVEN, ONLY_A, TINY, settled
+
+
+def after_a_peak(counts=(1, 1, 1), callers=EVEN, peak=2.0, **options):
+    service = Simulated(random.Random(0), counts, callers, **({"busy": 0.3, "idle": 0.1} | options))
+    steady(service, 1, 20)
+    steady(service, peak, 20)
+    assert service.writes == 0
+    return service
+
+
+def steady(service, traffic, readings):
+    """Returns each reading's overload."""
+    overloads = []
+    for _ in range(readings):
+        service.traffic *= traffic / service.tide
+        service.step()
+        overloads.append(service.overload)
+    return overloads
+
+
+def in_a_trial(**options):
+    service = after_a_peak(callers=ONLY_A, **options)
+    steady(service, 1, 12)
+    assert service.learner.learned.is_off_peak and service.overload == pytest.approx(0.5)
+    return service
+
+
+@pytest.mark.parametrize("counts", [(1, 1, 1), (2, 1, 1), (2, 2, 1)], ids=sum)
+def test_a_trial_never_gives_a_pod_more_than_the_limit_would_at_the_peak(counts):
+    service, loads = Simulated(random.Random(0), counts, ONLY_A, busy=0.4, idle=0.1), []
+    for _ in range(2 * TIDE):
+        service.step()
+        loads += [service.tide * (1 + service.overload)] * service.learner.learned.is_off_peak
+    assert loads and max(loads) <= (1 + SWING) * (1 + LIMIT)
+    assert service.learner.learned.zones["a"][0] > 0.9 and service.overload <= LIMIT + TINY
+
+
+def test_what_a_quiet_time_has_shown_holds_at_the_next_peak_at_the_usual_limit():
+    service = after_a_peak()
+    steady(service, 1, 90)
+    writes = service.writes
+    for traffic in (2, 1, 2):
+        steady(service, traffic, 20)
+        assert (service.in_zone, service.limit, service.writes) == (pytest.approx(1), LIMIT, writes)
+    assert service.move(ONLY_A) <= 2
+
+
+def test_after_a_retreat_the_next_quiet_time_measures_again():
+    service = after_a_peak()
+    steady(service, 1, 90)
+    steady(service, 2, 20)
+    service.move(ONLY_A)
+    service.callers = EVEN
+    steady(service, 2, 30)
+    assert service.in_zone == pytest.approx(1 / 3)
+    steady(service, 1, 90)
+    assert service.in_zone == pytest.approx(1)
+
+
+@pytest.mark.parametrize(
+    "options", [{"peak": 1.3}, {"busy": 0.6}, {"busy": None}], ids=["low peak", "busy", "no request"]
+)
+def test_no_trial_runs_that_the_pods_are_not_known_to_bear(options):
+    service = after_a_peak(**options)
+    steady(service, 1, 40)
+    assert service.writes == 0
+
+
+def test_a_warm_up_is_no_peak():
+    service = Simulated(random.Random(0), (1, 1, 1), ONLY_A, busy=0.3, idle=0.1)
+    steady(service, 2, 40)
+    steady(service, 1, 40)
+    assert service.writes == 0
+
+
+def test_a_small_service_has_trials_at_once_if_its_limit_allows_one():
+    assert settled((1, 1, 1), limit=0.5).in_zone == pytest.approx(1)
+
+
+def test_a_rush_ends_a_trial_at_its_first_reading_and_the_same_quiet_starts_none_again():
+    service = in_a_trial()
+    assert steady(service, 2, 3)[-1] <= TINY and service.limit == LIMIT
+    writes = service.writes
+    for traffic in (1, 2, 1):
+        steady(service, traffic, 20)
+    assert service.writes == writes
+    steady(service, 0.6, 20)
+    assert service.writes > writes
+
+
+@pytest.mark.parametrize("change", ["silent", "may_steer", "fewer", "more"])
+def test_a_trials_limit_ends_with_what_it_rests_on(change):
+    service = in_a_trial()
+    if change == "silent":
+        service.silent = True
+        service.run(8)
+    elif change == "may_steer":
+        service.may_steer = False
+    elif change == "fewer":
+        del service._pods["pod-3"], service.hints["pod-3"]
+    else:
+        service._add("a", service.now)
+    service._plan()
+    assert service.limit == LIMIT and service.overload <= TINY
+
+
+def test_another_replica_carries_on_a_trial():
+    service = in_a_trial()
+    before = service.hints, service.writes
+    service.restart()
+    assert (service.hints, service.writes) == before
+    steady(service, 1, 60)
+    assert service.learner.learned.zones["a"][0] > 0.9
+
+
+def test_background_work_that_passed_for_a_peak_costs_one_short_trial_and_raises_no_limit():
+    service, overloads = Simulated(random.Random(0), (1, 1, 1), ONLY_A, busy=0.03, idle=1), []
+    for _ in range(3):
+        for service.background in (0, 8, 0, 0, 0):
+            overloads += steady(service, 1, 20)
+    assert max(overloads) <= 0.5 + TINY and sum(each > LIMIT for each in overloads) <= 40
+    assert service.learner.learned.tried and service.limit == LIMIT
+
+
+def test_a_small_service_stays_local_once_its_pods_have_borne_far_more():
+    service = after_a_peak(callers=ONLY_A, peak=8, busy=0.05)
+    steady(service, 1, 60)
+    assert (service.in_zone, service.limit) == (1, 2)
+
+
+def test_shares_that_no_hints_have_tested_since_are_not_relied_on_when_the_service_grows():
+    service = after_a_peak(callers={"a": 0.8, "b": 0.2, "c": 0})
+    steady(service, 1, 170)
+    assert service.learner.learned.zones and not any(group.zones for group in service.hints.values())
+    service.callers = {"a": 0, "b": 1, "c": 0}
+    steady(service, 1, 20)
+    for zone in "abc" * 3:
+        service._add(zone, service.now)
+    service._plan()
+    assert service.overload <= LIMIT + TINY
