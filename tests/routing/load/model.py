@@ -58,8 +58,8 @@ class Simulated:
         self.busy, self.idle, self.noise = busy, idle, noise
         self.traffic, self._size, self.may_steer = 1.0, sum(counts), True
         self.now, self.writes, self.silent, self.evidence = 0.0, 0, False, 0.0
-        self.background = 0.0
-        """CPU that every pod spends for a while on work that is no request."""
+        self.bursts, self.background = 0.02, 0.0
+        """How far each zone's traffic strays, and CPU that every pod spends on work that is no request."""
         self.unread = ""
         """A zone whose kubelets metrics-server cannot reach."""
         self._zone_costs = {zone: rng.uniform(0.85, 1.15) for zone in ZONES}
@@ -151,10 +151,9 @@ class Simulated:
         self.callers, part = callers or before, rng.random()
         if callers:
             self.evidence = self._evidence(before, part)
-        # Each zone's traffic comes in bursts.
         total = self.tide * rng.lognormvariate(0, 0.05)
         sent = {
-            z: (part * before[z] + (1 - part) * self.callers[z]) * rng.gauss(total, 0.02 * total)
+            z: (part * before[z] + (1 - part) * self.callers[z]) * rng.gauss(total, self.bursts * total)
             for z in ZONES
         }
         samples = {}
@@ -185,7 +184,7 @@ class Simulated:
         each *= (1 - self.idle) * self.tide * self._size / len(self._pods)
         old, new = (np.array([callers[zone] for zone in ZONES]) for callers in (before, self.callers))
         work = self.idle + each @ old
-        bursts, swing = 0.02 * each * old / work[:, None], 0.05 * (each @ old) / work
+        bursts, swing = self.bursts * each * old / work[:, None], 0.05 * (each @ old) / work
         covariance = self.noise**2 * np.eye(len(work)) + bursts @ bursts.T + np.outer(swing, swing)
         changes = [np.log((self.idle + each @ now) / work) for now in (part * old + (1 - part) * new, new)]
         return math.sqrt(sum(change @ np.linalg.solve(covariance, change) for change in changes))

@@ -120,6 +120,17 @@ def test_pods_that_warm_up_and_a_quiet_night_change_no_plan_while_each_zone_keep
     assert service.move(ONLY_A) <= 2
 
 
+@pytest.mark.parametrize("seed", range(2))
+def test_callers_that_come_in_bursts_cause_no_writes_and_hide_no_move(seed):
+    service = Simulated(random.Random(seed), (6, 6, 6), EVEN, noise=0.03, idle=0.1)
+    service.bursts = 0.07
+    service.run(150)
+    writes = service.writes
+    service.run(150)
+    assert (service.writes, service.in_zone) == (writes, pytest.approx(1))
+    assert service.move({"a": 0.6, "b": 0.2, "c": 0.2}) <= 2
+
+
 def roll_out(service, readings):
     for zone in "abc" * 4:
         service.replace_oldest_pod(zone)

@@ -82,10 +82,10 @@ def test_the_reading_that_spans_a_move_is_not_averaged_with_the_next():
 def test_more_overloads_go_unseen_with_noise_idle_cpu_or_hints_near_the_limit():
     def risk(noise=0.08, idle=0.3, first=1 / 3):
         shares = np.array([first, (1 - first) / 2, (1 - first) / 2])
-        return unseen(np.repeat(3 * np.eye(3), 3, axis=0), shares, idle, noise, LIMIT)
+        return unseen(np.repeat(3 * np.eye(3), 3, axis=0), shares, idle, noise, 0.02, LIMIT)
 
     assert risk(noise=0.01, idle=0) == 0 < risk() < min(risk(noise=0.1), risk(idle=0.6), risk(first=0.39))
-    assert unseen(np.ones((9, 3)), np.full(3, 1 / 3), 0.3, 0.1, LIMIT) == 0
+    assert unseen(np.ones((9, 3)), np.full(3, 1 / 3), 0.3, 0.1, 0.02, LIMIT) == 0
 
 
 def test_ceilings_get_slack_where_it_costs_little_but_not_where_it_costs_all_locality():

@@ -15,10 +15,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from shoal.routing.load.bursts import Bursts
 from shoal.routing.load.history import Observation, Parts
 from shoal.routing.load.learned import Calibration, pod_key
 from shoal.routing.load.moves import Forecast, Moves
-from shoal.routing.load.refit import IDLE, SHARES, TOTAL, ZONE_NOISE, Array, Index, Refit, linearised
+from shoal.routing.load.refit import IDLE, SHARES, TOTAL, Array, Index, Refit, linearised
 from shoal.routing.load.unseen import unseen
 
 MAX_PODS = 48
@@ -68,7 +69,7 @@ class Estimator:
         self._variance, self._samples = (
             (calibration.noise**2, max(calibration.samples, 4.0)) if calibration else (_FIRST_NOISE**2, 4.0)
         )
-        self._moves = Moves(count)
+        self._moves, self._bursts = Moves(count), Bursts()
         self._refit: Refit | None = None
         self._started = False
         self._alike, self._least_idle = 0, -math.inf
@@ -102,7 +103,12 @@ class Estimator:
         shares = np.maximum(self._x[self._shares], 0.0)
         idle /= idle + max(self._x[TOTAL], 1e-9) / len(rows)
         return unseen(
-            np.array(rows) * len(rows), shares / shares.sum(), idle, math.sqrt(self._variance), limit
+            np.array(rows) * len(rows),
+            shares / shares.sum(),
+            idle,
+            math.sqrt(self._variance),
+            self._bursts.size,
+            limit,
         )
 
     def calibration(self, pods: Collection[str]) -> Calibration | None:
@@ -178,7 +184,7 @@ class Estimator:
         if limit is not None:
             self._refit = None
         elif not self._refit or self._refit.full:
-            self._refit = Refit(self._x, self._p)
+            self._refit = Refit(self._x, self._p, self._bursts.size)
         if self._refit and not spiked:
             self._refit.add(index, parts, cores, math.sqrt(self._variance))
             if not self._refit.due:
@@ -190,7 +196,9 @@ class Estimator:
             for _ in range(4 if moved or self._p[SHARES, SHARES] > 0.05**2 else 2):
                 predicted, slopes, covariance = self._linearised(x, index, parts, noise)
                 gain = np.linalg.solve(covariance, slopes @ self._p).T
-                x = self._x + gain @ (cores - predicted - slopes @ (self._x - x))
+                off = cores - predicted - slopes @ (self._x - x)
+                x = self._x + gain @ off
+            self._bursts.add(off, covariance, slopes[:, self._shares] * x[self._shares])
             p = self._p - gain @ covariance @ gain.T
             self._x, self._p = x, (p + p.T) / 2
         self._x[index] = np.clip(self._x[index], 0.05, 20)
@@ -309,7 +317,7 @@ class Estimator:
     def _linearised(self, x: Array, index: Index, parts: Array, noise: Array) -> tuple[Array, Array, Array]:
         """The CPU that `x` predicts, its slopes, and the covariance of a reading around it."""
         predicted, slopes = linearised(x, index, parts)
-        bursts = slopes[:, self._shares] * (ZONE_NOISE * x[self._shares])
+        bursts = slopes[:, self._shares] * (self._bursts.size * x[self._shares])
         return predicted, slopes, slopes @ self._p @ slopes.T + bursts @ bursts.T + np.diag(noise)
 
     def _has_moved(self, loads: Array, limit: float | None) -> bool:
@@ -330,7 +338,7 @@ class Estimator:
             )
             # The level is taken from readings, so errors of the state matter only where pods differ.
             errors = slopes - np.outer(by_level, slopes.mean(axis=0))
-            bursts = by_share * (ZONE_NOISE * x[self._shares])
+            bursts = by_share * (self._bursts.size * x[self._shares])
             covariance = errors @ self._p @ errors.T + bursts @ bursts.T
             rows.append((predicted, by_share, by_level * predicted.mean(), covariance))
         return Forecast(*map(np.array, zip(*rows, strict=True)))

@@ -14,8 +14,6 @@ Array = NDArray[np.float64]
 Index = NDArray[np.int64]
 
 IDLE, TOTAL, SHARES = 0, 1, 2
-ZONE_NOISE = 0.02
-"""How far one zone's traffic strays in a reading, as a fraction of it."""
 
 _LONGEST, _MOST_STRETCHES = 24, 16
 # How far a share strays for a whole stretch.
@@ -45,8 +43,9 @@ def linearised(x: Array, index: Index, parts: Array) -> tuple[Array, Array]:
 
 
 class Refit:
-    def __init__(self, x: Array, p: Array) -> None:
+    def __init__(self, x: Array, p: Array, bursts: float) -> None:
         """`x` and its covariance `p` are what was known before the first reading."""
+        self._bursts = bursts
         self._x, self._p = x.copy(), p.copy()
         self._p[TOTAL], self._p[:, TOTAL] = 0, 0
         self._stretches: list[_Stretch] = []
@@ -81,7 +80,7 @@ class Refit:
         for _ in range(_ROUNDS):
             information, pull = np.zeros_like(self._p), np.zeros(len(x))
             for stretch in self._stretches:
-                more, further, total_by, total_variance = _weigh(stretch, x, variance)
+                more, further, total_by, total_variance = _weigh(stretch, x, variance, self._bursts)
                 information += more
                 pull += further
             p = np.linalg.solve(np.eye(len(x)) + self._p @ information, self._p)
@@ -104,7 +103,7 @@ class Refit:
         return x, (p + p.T) / 2
 
 
-def _weigh(stretch: _Stretch, x: Array, variance: float) -> tuple[Array, Array, Array, float]:
+def _weigh(stretch: _Stretch, x: Array, variance: float, bursts: float) -> tuple[Array, Array, Array, float]:
     """What a stretch says of all but its own total, as information and pull. Sets the total in `x`.
 
     Also how that total depends on the rest, and its variance if the rest is known.
@@ -114,7 +113,7 @@ def _weigh(stretch: _Stretch, x: Array, variance: float) -> tuple[Array, Array, 
     served = parts @ x[shares]
     x[TOTAL] = ((cores / x[index]).mean() - x[IDLE]) / max(served.mean(), 0.1 * parts.mean())
     predicted, slopes = linearised(x, index, parts)
-    strays = slopes[:, shares] * np.sqrt((ZONE_NOISE * x[shares]) ** 2 / readings + _WANDER**2)
+    strays = slopes[:, shares] * np.sqrt((bursts * x[shares]) ** 2 / readings + _WANDER**2)
     # A pod with little to do is noisier than its own CPU suggests.
     typical = cores.mean() * x[index]
     noise = variance / readings * np.maximum(cores * np.maximum(cores, typical), 0.1 * typical**2)

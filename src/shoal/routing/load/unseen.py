@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from shoal.routing.load.refit import ZONE_NOISE, Array
+from shoal.routing.load.refit import Array
 
 # About the chi-square at which half of all moves are seen in two readings, as the second of them alone has it.
 _SEEN = 21.0
 _DRAWS = 2000
 
 
-def unseen(loads: Array, shares: Array, idle: float, noise: float, limit: float) -> float:
+def unseen(loads: Array, shares: Array, idle: float, noise: float, bursts: float, limit: float) -> float:
     """The part of all moves that would pass `limit` and yet be lost in the noise.
 
     `loads` has each pod's load, in even shares, if each zone sent everything. `idle` is the part of the CPU that
@@ -19,7 +19,7 @@ def unseen(loads: Array, shares: Array, idle: float, noise: float, limit: float)
     moves = rng.random((_DRAWS, 1)) * (rng.dirichlet(np.ones(len(shares)), _DRAWS) - shares)
     slopes = (1 - idle) * loads / np.maximum(idle + (1 - idle) * loads @ shares, 0.3)[:, None]
     # Each zone's traffic comes in bursts, and the total may change at any time.
-    strays = np.column_stack((ZONE_NOISE * slopes * shares, slopes @ shares))
+    strays = np.column_stack((bursts * slopes * shares, slopes @ shares))
     information = slopes.T @ np.linalg.solve(noise**2 * np.eye(len(loads)) + strays @ strays.T, slopes)
     over = ((shares + moves) @ np.unique(loads, axis=0).T).max(axis=1) > 1 + limit + 1e-6
     return float(np.mean(over & ((moves @ information * moves).sum(axis=1) < _SEEN)))
