@@ -61,7 +61,10 @@ def decide(service: Mapping[str, Any], situation: Situation, data_plane_ignores_
     if situation.trial is not None:
         # Hints that are safe in each slice are safe for all together, and a trial is short, so any size gets them.
         plan = plan_hints(problem, present_hints(situation, family))
-        reason = f"Hints change in safe steps to show where the callers are, and now keep {_effect(situation, plan)}."
+        reason = (
+            f"Hints change in steps, within the {problem.limit:.0%} limit, to show where the callers are."
+        )
+        reason += f" They now keep {_effect(situation, plan)}."
         return Decision("hints" if plan.groups else "none", reason, plan, "Measuring", True, mark and "none")
     if not hintable:
         why = "The data plane ignores Shoal's hints" if situation.only_modes else f"It has {most} slices"

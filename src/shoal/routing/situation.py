@@ -31,6 +31,7 @@ class Endpoint:
     nodes: tuple[str, ...] = ()
     """The node hints that it carries now."""
     pod: str = ""
+    """NAME/UID, since a StatefulSet gives a new pod the name of an old one."""
 
 
 @dataclass(frozen=True)

@@ -95,12 +95,14 @@ def test_routing_follows_the_load_and_never_overloads_on_a_guess(rig):
 
     callers = {even: EVEN, lone: ONLY_A, moving: EVEN, big: EVEN, quiet: ONLY_A, small: EVEN}
     usual, rush = {quiet: 0.06, small: 0.6}, {quiet: 0.9, small: 1.5}
-    cores, tried = dict(usual), set()
+    cores, tried, began = dict(usual), set(), time.monotonic()
 
     def are_tried_after_a_rush():
         tried.update(each for each in usual if '"borne"' in str(written(each)))
         for each in usual:
-            cores[each] = (rush if each not in tried and time.monotonic() % 30 < 10 else usual)[each]
+            cores[each] = (rush if each not in tried and (time.monotonic() - began) % 40 > 22 else usual)[
+                each
+            ]
         return tried == usual.keys()
 
     with MetricsApi(rig.plane, resolution=0.5) as metrics, calling(rig, metrics, callers, cores) as worst:
@@ -109,6 +111,7 @@ def test_routing_follows_the_load_and_never_overloads_on_a_guess(rig):
             lambda: all(map(local, (even, moving, big, quiet, small))) and source(router, lone) == "load", 240
         )
         router.stop()
+        assert "within the 50% limit" in small.events()["RoutingMeasuring"]
         assert max(worst[each] for each in (even, lone, moving, big, small)) <= WITHIN
         assert "kind: PodMetrics" in rig.plane.kubectl(
             "get", "--raw", "/apis/metrics.k8s.io/v1beta1/pods"

@@ -3,6 +3,7 @@
 import math
 import random
 from collections import Counter, deque
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
@@ -82,6 +83,14 @@ class Simulated:
         pod = next(pod for pod in self._pods if zone in (None, self.hints[pod].place.zone))
         del self._pods[pod]
         self._add(self.hints.pop(pod).place.zone, self.now)
+        self._plan()
+
+    @contextmanager
+    def unready(self, pod):
+        group, cost = self.hints.pop(pod), self._pods.pop(pod)
+        self._plan()
+        yield
+        self.hints[pod], self._pods[pod] = group, cost
         self._plan()
 
     def restart(self):

@@ -131,6 +131,21 @@ def test_callers_that_come_in_bursts_cause_no_writes_and_hide_no_move(seed):
     assert service.move({"a": 0.6, "b": 0.2, "c": 0.2}) <= 2
 
 
+def test_a_zones_only_pod_that_is_unready_now_and_then_costs_no_plan_and_hides_no_move():
+    service = settled((4, 4, 1), {"a": 0.45, "b": 0.45, "c": 0.1}, noise=0.03)
+    service.run(100)
+    writes = service.writes
+    for _ in range(3):
+        service.run(20)
+        with service.unready("pod-9"):
+            service.run(2)
+    assert service.learner.learned.zones and service.writes == writes
+    service.callers = {"a": 0.42, "b": 0.42, "c": 0.16}
+    assert service.overload > LIMIT
+    service.run(10)
+    assert service.overload <= LIMIT + TINY
+
+
 def roll_out(service, readings):
     for zone in "abc" * 4:
         service.replace_oldest_pod(zone)

@@ -8,10 +8,10 @@ from tests.routing.load.model import LIMIT, SWING, TIDE, Simulated
 from tests.routing.load.test_learner import EVEN, ONLY_A, TINY, settled
 
 
-def after_a_peak(counts=(1, 1, 1), callers=EVEN, peak=2.0, **options):
+def after_a_peak(counts=(1, 1, 1), callers=EVEN, peak=2.0, lasting=25, **options):
     service = Simulated(random.Random(0), counts, callers, **({"busy": 0.3, "idle": 0.1} | options))
     steady(service, 1, 20)
-    steady(service, peak, 20)
+    steady(service, peak, lasting)
     assert service.writes == 0
     return service
 
@@ -40,7 +40,7 @@ def test_a_trial_never_gives_a_pod_more_than_the_limit_would_at_the_peak(counts)
         service.step()
         loads += [service.tide * (1 + service.overload)] * service.learner.learned.is_off_peak
     assert loads and max(loads) <= (1 + SWING) * (1 + LIMIT)
-    assert service.learner.learned.zones["a"][0] > 0.9 and service.overload <= LIMIT + TINY
+    assert service.learner.learned.tried and service.overload <= LIMIT + TINY
 
 
 def test_what_a_quiet_time_has_shown_holds_at_the_next_peak_at_the_usual_limit():
@@ -66,7 +66,9 @@ def test_after_a_retreat_the_next_quiet_time_measures_again():
 
 
 @pytest.mark.parametrize(
-    "options", [{"peak": 1.3}, {"busy": 0.6}, {"busy": None}], ids=["low peak", "busy", "no request"]
+    "options",
+    [{"peak": 1.3}, {"lasting": 15}, {"busy": 0.6}, {"busy": None}],
+    ids=["low peak", "short job", "busy", "no request"],
 )
 def test_no_trial_runs_that_the_pods_are_not_known_to_bear(options):
     service = after_a_peak(**options)
@@ -85,15 +87,39 @@ def test_a_small_service_has_trials_at_once_if_its_limit_allows_one():
     assert settled((1, 1, 1), limit=0.5).in_zone == pytest.approx(1)
 
 
-def test_a_rush_ends_a_trial_at_its_first_reading_and_the_same_quiet_starts_none_again():
-    service = in_a_trial()
-    assert steady(service, 2, 3)[-1] <= TINY and service.limit == LIMIT
-    writes = service.writes
-    for traffic in (1, 2, 1):
-        steady(service, traffic, 20)
-    assert service.writes == writes
-    steady(service, 0.6, 20)
-    assert service.writes > writes
+def test_a_larger_request_is_no_quiet_time():
+    service = after_a_peak()
+    service.busy /= 2
+    steady(service, 2, 40)
+    assert service.writes == 0
+
+
+def test_a_rush_ends_a_trial_at_its_first_reading_and_only_two_more_follow_unless_it_gets_quieter():
+    service, trials = in_a_trial(peak=1.75), 0
+    for _ in range(5):
+        trials += service.learner.learned.is_off_peak
+        assert steady(service, 2, 3)[-1] <= TINY and service.limit == LIMIT
+        steady(service, 1, 21)
+    assert trials == 3
+    steady(service, 0.6, 12)
+    assert service.learner.learned.is_off_peak
+
+
+def test_a_quiet_time_in_which_no_trial_could_run_is_not_used_up():
+    service = after_a_peak(peak=1.9)
+    for service.may_steer, traffic in ((False, 1), (False, 1.9), (True, 1)):
+        service._plan()
+        steady(service, traffic, 90)
+    assert service.in_zone == pytest.approx(1)
+
+
+def test_a_pod_that_keeps_failing_its_probe_brings_the_trials_to_an_end():
+    service, overloads = in_a_trial(), []
+    for _ in range(15):
+        with service.unready("pod-3"):
+            steady(service, 1, 1)
+        overloads += steady(service, 1, 20)
+    assert max(overloads[-200:]) <= TINY
 
 
 @pytest.mark.parametrize("change", ["silent", "may_steer", "fewer", "more"])
@@ -118,13 +144,13 @@ def test_another_replica_carries_on_a_trial():
     service.restart()
     assert (service.hints, service.writes) == before
     steady(service, 1, 60)
-    assert service.learner.learned.zones["a"][0] > 0.9
+    assert service.learner.learned.tried and service.limit == LIMIT
 
 
 def test_background_work_that_passed_for_a_peak_costs_one_short_trial_and_raises_no_limit():
     service, overloads = Simulated(random.Random(0), (1, 1, 1), ONLY_A, busy=0.03, idle=1), []
     for _ in range(3):
-        for service.background in (0, 8, 0, 0, 0):
+        for service.background in (0, 8, 8, 0, 0, 0):
             overloads += steady(service, 1, 20)
     assert max(overloads) <= 0.5 + TINY and sum(each > LIMIT for each in overloads) <= 40
     assert service.learner.learned.tried and service.limit == LIMIT
@@ -136,13 +162,16 @@ def test_a_small_service_stays_local_once_its_pods_have_borne_far_more():
     assert (service.in_zone, service.limit) == (1, 2)
 
 
-def test_shares_that_no_hints_have_tested_since_are_not_relied_on_when_the_service_grows():
+@pytest.mark.parametrize("restarts", [False, True])
+def test_shares_that_give_no_hints_are_not_kept_for_when_the_service_grows(restarts):
     service = after_a_peak(callers={"a": 0.8, "b": 0.2, "c": 0})
     steady(service, 1, 170)
-    assert service.learner.learned.zones and not any(group.zones for group in service.hints.values())
-    service.callers = {"a": 0, "b": 1, "c": 0}
-    steady(service, 1, 20)
+    assert service.learner.learned.tried and not service.learner.learned.zones
+    service.callers = {"a": 0.1, "b": 0.7, "c": 0.2}
+    if restarts:
+        service.restart()
     for zone in "abc" * 3:
         service._add(zone, service.now)
     service._plan()
-    assert service.overload <= LIMIT + TINY
+    assert max(steady(service, 4, 200)) <= LIMIT + TINY
+    assert service.learner.learned.zones["b"][0] == pytest.approx(0.7, abs=0.05)

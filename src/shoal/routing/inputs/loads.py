@@ -89,7 +89,7 @@ class Loads:
         followed.learner.see(situation.ready(family), terms, now)
         if self._once:
             usage, requests = self._once
-            followed.requests = {p: requests.get((key[0], p), {}) for p in followed.learner.pods}
+            followed.requests = {p: requests.get(_key(key[0], p), {}) for p in followed.learner.pods}
             _feed(key[0], followed, usage, now)
         text = followed.learner.learned.text(uid)
         if text not in followed.own:
@@ -106,11 +106,16 @@ class Loads:
             changes["ceilings"] = {zone: each[1] for zone, each in learned.zones.items()}
             changes["demand_source"] = "load"
         elif learned.trial is not None:
-            note = "Demand is being measured: hints change in safe steps, and the endpoints' CPU shows the effect."
+            note = "Demand is being measured: hints change in steps, and the endpoints' CPU shows the effect."
         elif self.trouble:
             note = f"Demand is unknown. Endpoints' CPU is not used: {self.trouble}."
         elif learned.tried:
             note = "Demand is unknown: the endpoints' CPU did not follow the hints clearly enough."
+            note = (
+                "Demand is unknown: trials found no hints that are safe and gain."
+                if learner.too_small
+                else note
+            )
         elif learner.too_small:
             note = "Demand is unknown: with so few endpoints, a trial must wait until they are well below their peak."
         else:
@@ -145,7 +150,7 @@ class Loads:
     async def refresh(self, changed: Callable[[str, str], None]) -> None:
         """Takes one reading. `changed` gets each Service that has taken a step."""
         self._readings += 1
-        wanted = {(key[0], pod) for key, each in self._followed.items() for pod in each.learner.pods}
+        wanted = {_key(key[0], pod) for key, each in self._followed.items() for pod in each.learner.pods}
         usage = await self._usage(self._scopes(wanted), wanted.__contains__) if wanted else {}
         if usage:
             await self._list_requests(wanted)
@@ -192,8 +197,8 @@ class Loads:
             if (found := await self._requests(scope, selector, wanted.__contains__)) is None:
                 return
             for key in keys:
-                pods = due[key].learner.pods
-                due[key].requests = {pod: found[key[0], pod] for pod in pods if (key[0], pod) in found}
+                pods = {pod: _key(key[0], pod) for pod in due[key].learner.pods}
+                due[key].requests = {pod: found[name] for pod, name in pods.items() if name in found}
                 due[key].listed = self._readings
 
     def _is_due(self, followed: _Followed) -> bool:
@@ -215,13 +220,17 @@ class Loads:
             return None
 
 
+def _key(namespace: str, pod: str) -> Key:
+    return namespace, pod.partition("/")[0]
+
+
 def _feed(namespace: str, followed: _Followed, usage: Mapping[Key, Usage], now: float) -> None:
     requests = followed.requests or {}
     usual = next(iter(requests.values()), None)
     samples = {
         pod: found.sample(requests.get(pod, usual))
         for pod in followed.learner.pods
-        if (found := usage.get((namespace, pod)))
+        if (found := usage.get(_key(namespace, pod)))
     }
     followed.learner.read(samples, now)
 

@@ -55,7 +55,7 @@ def _endpoint(endpoint: Mapping[str, Any], places: Mapping[str, Place]) -> Endpo
     known = places.get(node, _NOWHERE)
     # The slice's own zone comes first, so that whoever reads it without the Nodes finds the same one.
     zone = endpoint.get("zone") or known.zone
-    hints = endpoint.get("hints") or {}
+    hints, target = endpoint.get("hints") or {}, endpoint.get("targetRef") or {}
     return Endpoint(
         # kube-proxy uses only the first address, and takes an unknown readiness for ready.
         address=(endpoint.get("addresses") or ("",))[0],
@@ -63,7 +63,7 @@ def _endpoint(endpoint: Mapping[str, Any], places: Mapping[str, Place]) -> Endpo
         ready=(endpoint.get("conditions") or {}).get("ready") is not False,
         zones=tuple(hint.get("name", "") for hint in hints.get("forZones") or ()),
         nodes=tuple(hint.get("name", "") for hint in hints.get("forNodes") or ()),
-        pod=(endpoint.get("targetRef") or {}).get("name") or "",
+        pod=f"{target['name']}/{target.get('uid', '')}" if target.get("name") else "",
     )
 
 

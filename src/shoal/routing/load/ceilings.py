@@ -41,21 +41,28 @@ def above(base: Problem, shares: "Mapping[str, Figure]", margin: float) -> Zones
 
 def with_slack(base: Problem, zones: Zones, estimator: "Estimator") -> Zones:
     """Higher ceilings where noise would hide an overload, unless they cost too much locality."""
-    options = (
-        {zone: (share, min(round(most + slack, 3), 1.0)) for zone, (share, most) in zones.items()}
-        for slack in _SLACK
-    )
-    return min(options, key=lambda each: price(base, zones, each, estimator))
+    options = []
+    for slack in _SLACK:
+        wider = {zone: (share, min(round(most + slack, 3), 1.0)) for zone, (share, most) in zones.items()}
+        steps, risk = price(base, zones, wider, estimator)
+        options.append((steps + risk, slack, wider))
+        if not risk:
+            break
+    return min(options)[2]
 
 
-def price(base: Problem, truth: Zones, believed: Zones, estimator: "Estimator") -> float:
-    """`cost`, and the risk of a move that overloads an endpoint and does not show at once."""
+def price(base: Problem, truth: Zones, believed: Zones, estimator: "Estimator") -> tuple[float, float]:
+    """In steps: `cost`, and the risk of a move that overloads an endpoint and does not show at once."""
     plan, counts = _plan(base, truth, believed), Counter[tuple[str, ...]]()
     for group in plan.groups:
         counts[group.zones] += group.count
     parts = parts_by_hints(counts, estimator.zones)
     rows = [parts[hints] for hints in counts.elements()]
-    return plan.outcome.cost / base.costs.step + (_UNSEEN * estimator.unseen(rows, base.limit) if rows else 0)
+    return plan.outcome.cost / base.costs.step, _UNSEEN * estimator.unseen(rows, base.limit) if rows else 0.0
+
+
+def gives_hints(base: Problem, zones: Zones) -> bool:
+    return bool(plan_hints(problem_for(base, zones)).groups)
 
 
 def cost(base: Problem, truth: Zones, believed: Zones | None) -> float:

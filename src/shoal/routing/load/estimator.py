@@ -35,6 +35,8 @@ _UNEASY, _LIKELY, _SURE = 10.0, 700.0, 1e4
 # A move of up to this size only loosens the shares, by about as much.
 _SHIFT = 0.06
 _STRAY = 4.0
+# For this many readings an unready pod's cost is kept. Learning it again would hide a move meanwhile.
+_AWAY = 40
 # After this many readings with the same pods and hints, they have shown what they can of the idle CPU.
 _SHOWN = 6
 
@@ -64,6 +66,7 @@ class Estimator:
         self._x[self._shares] = known[:, 0] + (1 - known[:, 0].sum()) / count
         self._p[self._shares, self._shares] = self._plane @ np.diag(known[:, 1] ** 2) @ self._plane
         self._pods: list[str] = []
+        self._away: dict[str, int] = {}
         self._last: Mapping[str, Observation] = {}
         self._strays: set[str] = set()
         self._variance, self._samples = (
@@ -240,10 +243,12 @@ class Estimator:
     def _follow(self, found: Mapping[str, Observation], ready: Collection[str], mean: float) -> None:
         """Drops the pods that have gone, and adds new ones from each sort in turn."""
         first = self._shares.stop
-        if gone := [first + i for i, pod in enumerate(self._pods) if pod not in ready]:
+        self._away = {pod: self._away.get(pod, 0) + 1 for pod in self._pods if pod not in ready}
+        patience = _AWAY if len(self._pods) < MAX_PODS else 0
+        if gone := [first + i for i, pod in enumerate(self._pods) if self._away.get(pod, 0) > patience]:
             self._x, self._refit = np.delete(self._x, gone), None
             self._p = np.delete(np.delete(self._p, gone, 0), gone, 1)
-            self._pods = [pod for pod in self._pods if pod in ready]
+            self._pods = [pod for i, pod in enumerate(self._pods) if first + i not in gone]
         sorts: defaultdict[tuple[str, Parts], list[str]] = defaultdict(list)
         for pod in sorted(found.keys() - set(self._pods)) if len(self._pods) < MAX_PODS else ():
             sorts[found[pod].zone, found[pod].parts].append(pod)

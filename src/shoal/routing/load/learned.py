@@ -38,7 +38,7 @@ class Learned(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
     limit: Annotated[float, msgspec.Meta(ge=0, le=100)] | None = None
     """A higher limit that the pods have been seen to bear: for the trials while they run, else for full locality."""
     borne: _Amount = 0.0
-    """With that limit, the CPU over their request that the pods have been seen to bear."""
+    """With that limit, what each pod has been seen to bear: its cores in trials, else its CPU over its request."""
     calibration: Calibration | None = None
     uid: str = ""
     """The Service's, when stored. A copy of a Service must not inherit its evidence."""

@@ -100,32 +100,37 @@ class Learner:
         """Notes the endpoints and the hints that they carry from now on."""
         zones = tuple(zone for zone in terms.problem.zones if zone)
         resized = terms.problem.ready != self._terms.problem.ready
-        # Hints can hide the shares. That does no harm, but new hints must not rely on them.
-        hidden = resized and self._hides_shares()
-        if terms != self._terms:
+        renewed, was_small = terms != self._terms, self._size and self.too_small
+        if renewed:
             self._terms, self._has_potential = terms, None
         if zones != self._zones:
             if self._zones or (self.learned.zones and self.learned.zones.keys() != set(zones)):
                 self._start_again(NOTHING)
                 self._history = History(_SETTLE * self._interval, _WARM_UP * self._interval)
             self._zones = zones
-        elif hidden:
+        elif resized and self.learned.zones and self._estimator and _is_vague(self._estimator.shares()):
+            # The hints have hidden the shares for long. That did no harm, but new hints must not rely on them.
             self._fall_back("")
         self._history.see(ready, zones, now)
         self._check_pods(ready)
+        if renewed:
+            self._drop_unchecked()
+        if was_small and not self.too_small:
+            self.learned = changed(self.learned, tried=False)
         learned = self.learned
         if learned.phase is not None:
             needed = off_peak.needed(self._size) if self.too_small and terms.may_raise else None
             if not terms.may_steer or learned.limit != needed or (self.too_small and not needed):
-                self._stop_trials()
+                self._stop_trials(blameless=False)
         elif learned.limit is not None and not terms.may_raise:
             self.learned = changed(learned, limit=None, borne=0.0)
 
-    def _hides_shares(self) -> bool:
-        if not self.learned.zones or not self._estimator:
-            return False
-        unhinted = self.too_small and len(set(self._history.present.values())) == 1
-        return unhinted or any(each.error > _BLIND / 2 for each in self._estimator.shares().values())
+    def _drop_unchecked(self) -> None:
+        """Under no hints no reading checks the shares. They would be stale when more pods made use of them."""
+        zones, base = self.learned.zones, self._terms.problem
+        if zones and base.ready and self.too_small and not ceilings.gives_hints(base, zones):
+            self._fall_back("")
+            self.learned = changed(self.learned, tried=True)
 
     def _check_pods(self, ready: Collection[Endpoint]) -> None:
         """Only the pods that the trials began with are known to show the callers, so each zone must keep one.
@@ -136,7 +141,6 @@ class Learner:
         if self._tried_on is None and learned.calibration and ready:
             self._tried_on = {pod for pod in self.pods if pod_key(pod) in learned.calibration.costs}
         if self._tried_on is not None:
-            self._tried_on.intersection_update(self.pods)
             kept = {each.place.zone for each in ready if each.pod in self._tried_on}
             if any(each.place.zone not in kept for each in ready if each.pod):
                 self._start_again(changed(learned, calibration=None) if learned.is_local else NOTHING)
@@ -168,6 +172,7 @@ class Learner:
             if self.learned.phase is not None and now - self._used > 2 * patience:
                 self._stop_trials()
         if self.learned != before and self._estimator:
+            self._drop_unchecked()
             calibration = self._estimator.calibration(self._tried_on or ())
             self.learned = changed(self.learned, calibration=calibration)
 
@@ -284,8 +289,8 @@ class Learner:
             drifted = any(abs(zones[z][0] - held[z][0]) > max(_DRIFT, 4 * shares[z].error) for z in zones)
             worth_a_look = drifted or (self._since_move <= 2 * _SETTLED and self._age < _LEARNING)
             if worth_a_look:
-                zones = self._with_slack(zones, estimator)
-                old, new = (ceilings.price(self._terms.problem, zones, z, estimator) for z in (held, zones))
+                base, zones = self._terms.problem, self._with_slack(zones, estimator)
+                old, new = (sum(ceilings.price(base, zones, each, estimator)) for each in (held, zones))
                 self.learned = changed(self.learned, zones=zones) if old - new >= _GAIN else self.learned
 
     def _is_checkpoint(self) -> bool:
@@ -344,7 +349,7 @@ class Learner:
             return
         limit, borne = learned.limit, learned.borne
         if learned.phase is None and self.too_small:
-            if not self._room.off_peak.may_start(self._size, self.busy):
+            if not self._room.off_peak.start(self._size, self.busy):
                 return
             limit, borne, self._age = off_peak.needed(self._size), round(self._room.off_peak.peak, 4), 0
         elif learned.phase is None and self._age > _LAST_START:
@@ -356,9 +361,9 @@ class Learner:
     def _is_quiet(self) -> bool:
         return self._room.off_peak.may_go_on(self._size, self.busy, self._terms.problem.limit)
 
-    def _stop_trials(self) -> None:
+    def _stop_trials(self, blameless: bool = True) -> None:
         if self.learned.is_off_peak:
-            self._room.off_peak.used_up()
+            self._room.off_peak.stopped(self._size, blameless)
             if self._estimator:
                 self._estimator.forget_shares()  # They may be unproven, and no hints follow that would test them.
         if self.learned.phase is not None:
@@ -385,3 +390,7 @@ class Learner:
 
     def _cost(self, truth: Zones, believed: Zones | None) -> float:
         return ceilings.cost(self._terms.problem, truth, believed)
+
+
+def _is_vague(shares: "Mapping[str, Figure]") -> bool:
+    return any(each.error > _BLIND / 2 for each in shares.values())

@@ -47,8 +47,7 @@ class Room:
                 self.borne, self.off_peak = 0.0, OffPeak(0.0)
             self._pods, self._lowest = set(samples), math.inf
             self._cores.clear()
-        if self.busy is not None:
-            self.off_peak.add(shown)
+        self.off_peak.add([each.cores for each in samples.values()])
         self._cores.append(median(each.cores for each in samples.values()))
         self._busy.append(self.busy or 0.0)
         if len(self._cores) == _LASTING:

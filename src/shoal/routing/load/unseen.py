@@ -1,5 +1,7 @@
 """How likely some hints are to overload an endpoint by less than the readings can show at once."""
 
+from functools import cache
+
 import numpy as np
 
 from shoal.routing.load.refit import Array
@@ -15,11 +17,17 @@ def unseen(loads: Array, shares: Array, idle: float, noise: float, bursts: float
     `loads` has each pod's load, in even shares, if each zone sent everything. `idle` is the part of the CPU that
     does not follow it. A move takes any part of the callers to any mix of zones.
     """
-    rng = np.random.default_rng(0)
-    moves = rng.random((_DRAWS, 1)) * (rng.dirichlet(np.ones(len(shares)), _DRAWS) - shares)
+    parts, mixes = _draws(len(shares))
+    moves = parts * (mixes - shares)
     slopes = (1 - idle) * loads / np.maximum(idle + (1 - idle) * loads @ shares, 0.3)[:, None]
     # Each zone's traffic comes in bursts, and the total may change at any time.
     strays = np.column_stack((bursts * slopes * shares, slopes @ shares))
     information = slopes.T @ np.linalg.solve(noise**2 * np.eye(len(loads)) + strays @ strays.T, slopes)
-    over = ((shares + moves) @ np.unique(loads, axis=0).T).max(axis=1) > 1 + limit + 1e-6
-    return float(np.mean(over & ((moves @ information * moves).sum(axis=1) < _SEEN)))
+    hidden = moves[(moves @ information * moves).sum(axis=1) < _SEEN]
+    return np.count_nonzero(((shares + hidden) @ loads.T).max(axis=1) > 1 + limit + 1e-6) / _DRAWS
+
+
+@cache
+def _draws(zones: int) -> tuple[Array, Array]:
+    rng = np.random.default_rng(0)
+    return rng.random((_DRAWS, 1)), rng.dirichlet(np.ones(zones), _DRAWS)
