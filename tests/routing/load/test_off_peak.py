@@ -105,6 +105,17 @@ def test_a_rush_ends_a_trial_at_its_first_reading_and_only_two_more_follow_unles
     assert service.learner.learned.is_off_peak
 
 
+def test_a_rush_every_hour_does_not_bring_trials_every_hour():
+    service, trials = after_a_peak((2, 1, 1), ONLY_A, busy=0.15), []
+    for _ in range(8):
+        trials.append(0)
+        for traffic, readings in ((1.2, 20), (0.3, 40), (1.2, 30), (3, 30)):
+            for _ in range(readings):
+                steady(service, traffic, 1)
+                trials[-1] += service.learner.learned.is_off_peak
+    assert trials[0] and not any(trials[4:])
+
+
 def test_a_quiet_time_in_which_no_trial_could_run_is_not_used_up():
     service = after_a_peak(peak=1.9)
     for service.may_steer, traffic in ((False, 1), (False, 1.9), (True, 1)):

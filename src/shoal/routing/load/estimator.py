@@ -104,7 +104,7 @@ class Estimator:
         """If each pod had one of `rows`, the part of all moves that would pass `limit` and not show at once."""
         idle = max(self._x[IDLE], 0.0)
         shares = np.maximum(self._x[self._shares], 0.0)
-        idle /= idle + max(self._x[TOTAL], 1e-9) / len(rows)
+        idle /= max(self._moves.highest, idle + 1e-9)  # An overload matters most at the peak.
         return unseen(
             np.array(rows) * len(rows),
             shares / shares.sum(),

@@ -114,23 +114,26 @@ class Learner:
         self._history.see(ready, zones, now)
         self._check_pods(ready)
         if renewed:
-            self._drop_unchecked()
+            self._drop_unchecked(tried=False)
         if was_small and not self.too_small:
             self.learned = changed(self.learned, tried=False)
         learned = self.learned
         if learned.phase is not None:
             needed = off_peak.needed(self._size) if self.too_small and terms.may_raise else None
             if not terms.may_steer or learned.limit != needed or (self.too_small and not needed):
-                self._stop_trials(blameless=False)
+                self._stop_trials()
+                if learned.is_off_peak:  # The trial may have made an endpoint unready.
+                    self._room.off_peak.stopped(self._size, retry=False)
         elif learned.limit is not None and not terms.may_raise:
             self.learned = changed(learned, limit=None, borne=0.0)
 
-    def _drop_unchecked(self) -> None:
+    def _drop_unchecked(self, tried: bool) -> None:
         """Under no hints no reading checks the shares. They would be stale when more pods made use of them."""
         zones, base = self.learned.zones, self._terms.problem
         if zones and base.ready and self.too_small and not ceilings.gives_hints(base, zones):
-            self._fall_back("")
-            self.learned = changed(self.learned, tried=True)
+            self.learned = changed(self.learned, zones=None, tried=tried)
+            if self._estimator:
+                self._estimator.forget_shares()
 
     def _check_pods(self, ready: Collection[Endpoint]) -> None:
         """Only the pods that the trials began with are known to show the callers, so each zone must keep one.
@@ -171,8 +174,10 @@ class Learner:
                 self._fall_back("Readings of its endpoints' CPU have stopped.")
             if self.learned.phase is not None and now - self._used > 2 * patience:
                 self._stop_trials()
+        if before.is_off_peak and not self.learned.is_off_peak:
+            self._room.off_peak.stopped(self._size, retry=not (self.learned.zones or self.learned.tried))
         if self.learned != before and self._estimator:
-            self._drop_unchecked()
+            self._drop_unchecked(tried=not before.zones)
             calibration = self._estimator.calibration(self._tried_on or ())
             self.learned = changed(self.learned, calibration=calibration)
 
@@ -324,7 +329,7 @@ class Learner:
             self._tried_at = self._cores
         elif self._cores > 3 * self._tried_at:
             # More traffic may show more.
-            self.learned, self._age = changed(learned, tried=False), 0
+            self.learned, self._age, self._tried_at = changed(learned, tried=False), 0, self._cores
             self._enter(trials.AFTER_RETREAT, now)
 
     def _adopt(self, estimator: "Estimator", last: bool) -> bool:
@@ -361,11 +366,9 @@ class Learner:
     def _is_quiet(self) -> bool:
         return self._room.off_peak.may_go_on(self._size, self.busy, self._terms.problem.limit)
 
-    def _stop_trials(self, blameless: bool = True) -> None:
-        if self.learned.is_off_peak:
-            self._room.off_peak.stopped(self._size, blameless)
-            if self._estimator:
-                self._estimator.forget_shares()  # They may be unproven, and no hints follow that would test them.
+    def _stop_trials(self) -> None:
+        if self._estimator and self.learned.is_off_peak:
+            self._estimator.forget_shares()  # They may be unproven, and no hints follow that would test them.
         if self.learned.phase is not None:
             self.learned = changed(self.learned, limit=None, borne=0.0, phase=None, trial=None)
 

@@ -27,7 +27,7 @@ _SPIKE, _SPIKE_AGAIN, _SPIKE_SIZE, _SPIKE_SPREAD = 0.006, 1e-10, 0.35, 0.25
 _DIP, _MOST_SPIKES = 0.05, 3
 # The chance that the total jumps.
 _JUMP, _JUMP_SPREAD = 0.002, 0.5
-_LEVEL_GAIN, _LEAST_SWING = 0.3, 0.02
+_LEVEL_GAIN, _LEAST_SWING, _HIGHEST_FADE = 0.3, 0.02, 0.9999
 # Without fading, the odds of a move that the hints hide would grow for ever.
 _FADE, _MOST_ODDS = 0.95, 60.0
 
@@ -48,6 +48,8 @@ class Moves:
     def __init__(self, zones: int) -> None:
         self.level: float | None = None
         """The pods' usual CPU, which a move leaves as it is."""
+        self.highest = 0.0
+        """The highest that it has been, in the last few days."""
         self.spiked: set[str] = set()
         """The pods that the last reading is best explained without."""
         self._steps = _steps(zones)
@@ -98,6 +100,7 @@ class Moves:
             swing = self._swing + (min(change**2, 12 * usual) - usual) / min(self._samples, 100)
             self._swing = max(swing, _LEAST_SWING**2)
         self.level = level if change**2 > 16 * usual else level * math.exp((_LEVEL_GAIN - 1) * change)
+        self.highest = max(self.level, self.highest * _HIGHEST_FADE)
 
     def _likelihoods(
         self, found: Mapping[str, Observation], cores: Array, noise: Array, moves: Array, forecast: Forecast

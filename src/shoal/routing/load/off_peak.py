@@ -71,10 +71,9 @@ class OffPeak:
         most = 1 + needed(size)
         return busy is not None and busy * most < _GO_ON and self._means[-1] * most < self.peak * (1 + limit)
 
-    def stopped(self, size: int, blameless: bool) -> None:
-        """A trial is not `blameless` if the endpoints changed, since it may have made one unready."""
+    def stopped(self, size: int, retry: bool) -> None:
         still_quiet = bool(self._means) and median(self._means) * (1 + needed(size)) <= self.peak
-        if blameless and still_quiet and self._retries:
+        if retry and still_quiet and self._retries:
             self._retries -= 1
         else:
             self._bar = min(self._bar, _QUIETER * self._started_at)

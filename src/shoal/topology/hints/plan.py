@@ -19,8 +19,8 @@ from shoal.topology.proxy import fitted, follow, merged, worst_anywhere
 from shoal.topology.zones import ZoneTable, zone_table
 
 # A measured plan relies on callers that can move. If they move to a zone with few endpoints, those take all the
-# traffic until the readings show it. So it is worth this many steps to double the endpoints that a zone uses.
-_WIDER = 0.015
+# traffic until the readings show it. So it is worth this many steps to double the endpoints that every zone uses.
+_WIDER = 0.045
 
 
 def plan_hints(problem: Problem, previous: Iterable[Group] = ()) -> HintPlan:
@@ -82,7 +82,8 @@ def _within_ceilings(problem: Problem, present: Sequence[Group], plain: HintPlan
             or plan.outcome.worst > max(problem.limit, safe.outcome.worst) + ROUNDING
         ):
             return math.inf
-        return plan.outcome.cost / problem.costs.step - _WIDER * sum(map(math.log2, _reach(plan).values()))
+        doublings = sum(map(math.log2, _reach(plan).values())) / len(exact.shares)
+        return plan.outcome.cost / problem.costs.step - _WIDER * doublings
 
     # The choice is made without the previous hints, so that a plan which is given back is kept.
     bold = planned(table)
