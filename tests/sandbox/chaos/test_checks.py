@@ -13,6 +13,7 @@ from shoal.sandbox.chaos.audit import read_audit
 from shoal.sandbox.chaos.checks import (
     ReconcileIndex,
     failing,
+    interrupted,
     late_writes,
     missing_children,
     never_succeeded,
@@ -21,7 +22,7 @@ from shoal.sandbox.chaos.checks import (
     unreconciled,
 )
 from shoal.sandbox.chaos.churn import excuse
-from shoal.sandbox.chaos.evidence import Change, Claim, Process, Span, WorkItem, Write
+from shoal.sandbox.chaos.evidence import CANCELLED, Change, Claim, Process, Span, WorkItem, Write
 from shoal.sandbox.chaos.recording import AuditId
 from shoal.sandbox.chaos.subject import Controller
 from shoal.sharding.buckets import bucket_of
@@ -185,6 +186,21 @@ def ended(start, error="", version=5):
 def test_last_reconcile_must_succeed(spans, why):
     found = failing([WorkItem("site", KEY, "u")], [change(1, 5)], ReconcileIndex(spans), calm=6)
     assert [violation.message for violation in found] == ([f"site did not succeed: {why}"] if why else [])
+
+
+@pytest.mark.parametrize(
+    ("spans", "expected"),
+    [
+        pytest.param([span(A, 4)], True, id="its replica was killed"),
+        pytest.param([ended(2, CANCELLED)], True, id="a handover cancelled it"),
+        pytest.param([span(B, 4)], False, id="it hangs in a living replica"),
+        pytest.param([ended(2, "boom"), span(A, 4)], False, id="it had failed by itself"),
+        pytest.param([ended(7, CANCELLED)], False, id="after the faults"),
+        pytest.param([], False, id="it never ran"),
+    ],
+)
+def test_only_a_fault_interrupts_a_turn(spans, expected):
+    assert interrupted(WorkItem("site", KEY, "u"), ReconcileIndex(spans), PROCESSES, calm=6) == expected
 
 
 def test_run_in_which_nothing_succeeded_never_passes():

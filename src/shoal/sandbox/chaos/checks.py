@@ -6,7 +6,17 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from operator import attrgetter, itemgetter
 
-from shoal.sandbox.chaos.evidence import Change, Child, Claim, Process, Span, Violation, WorkItem, Write
+from shoal.sandbox.chaos.evidence import (
+    CANCELLED,
+    Change,
+    Child,
+    Claim,
+    Process,
+    Span,
+    Violation,
+    WorkItem,
+    Write,
+)
 from shoal.sharding.buckets import Key, bucket_by
 
 _start = attrgetter("start")
@@ -149,6 +159,17 @@ def failing(
         message = f"{item.controller} did not succeed: {span.error or 'it has not returned'}"
         violations.append(Violation("failing", span.start, item.key.lstrip("/"), message))
     return violations
+
+
+def interrupted(
+    item: WorkItem, reconciles: ReconcileIndex, processes: Mapping[int, Process], calm: float
+) -> bool:
+    """Whether a fault before `calm` cut the object's last reconcile short, and none had failed by itself."""
+    spans = list(reconciles.showing(None, item.controller, item.uid))
+    if not spans or spans[-1].start >= calm or any(span.error not in ("", CANCELLED) for span in spans):
+        return False
+    last = spans[-1]
+    return last.error == CANCELLED or (last.end is None and processes[last.process].dead < math.inf)
 
 
 def missing_daemons(

@@ -8,6 +8,7 @@ from shoal.kube.resources import Json
 
 ANNOTATION = "chaos.shoal.dev/change"
 """Numbers the harness's updates. Unlike versions, these numbers are never used again."""
+CANCELLED = "it was cancelled or timed out"
 
 Child = tuple[str, str]
 """A resource and a key."""

@@ -29,7 +29,7 @@ from shoal.runtime.api.loader import load_operator
 from shoal.runtime.api.operator import Operator, declared_by
 from shoal.runtime.api.outcomes import ObjectGone, PermanentError, Requeue
 from shoal.runtime.context.threads import current_primary
-from shoal.sandbox.chaos.evidence import Child, Claim, Process, Span, mark_of
+from shoal.sandbox.chaos.evidence import CANCELLED, Child, Claim, Process, Span, mark_of
 from shoal.server.logs import current_object
 from shoal.sharding.records import table_name
 
@@ -121,7 +121,7 @@ def _checked(result: object) -> Requeue | None:
 
 def _describe(error: BaseException) -> str:
     if isinstance(error, asyncio.CancelledError):
-        return "it was cancelled or timed out"
+        return CANCELLED
     error = first_error(error)
     return f"{type(error).__name__}: {error}".removesuffix(": ")[:_LONGEST_ERROR]
 

@@ -241,10 +241,13 @@ class _Run:
             daemons = [item for item in work_items if declared[item.controller].daemon]
             timers = [item for item in work_items if declared[item.controller].every]
             work_items = [item for item in work_items if declared[item.controller].is_reconciler]
-            missed = checks.failing(work_items + timers, self._churn.changes, reconciles, calm)
+            due = [item for item in timers if item.controller not in self._slow_timers]
+            # The next owner makes up for a slow timer's interrupted turn, but later than the run waits.
+            slow = [item for item in timers if item.controller in self._slow_timers]
+            slow = [i for i in slow if not checks.interrupted(i, reconciles, self._journal.processes, calm)]
+            missed = checks.failing(work_items + due + slow, self._churn.changes, reconciles, calm)
             missed += checks.missing_children(work_items, self._journal.applied, absent, now)
             missed += checks.missing_daemons(daemons, reconciles, self._journal.processes, now)
-            due = [item for item in timers if item.controller not in self._slow_timers]
             missed += checks.missing_timers(due, reconciles, calm, now)
             work_items = list(dict.fromkeys(work_items + daemons + self._churn.finalizations))
             missed += checks.unreconciled(work_items, self._churn.changes, reconciles, now)
