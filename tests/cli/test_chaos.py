@@ -206,10 +206,13 @@ def judged(directory, source, *flags, code):
 def test_example_keeps_the_promise(tmp_path):
     kinds = {"sigkill", "sigstop", "partition", "delay", "delete-table", "etcd-restore"}
     flags = ["--only", ",".join(kinds), "--faults=6", "--handovers=21", "--objects=80", "--report=run.html"]
-    result = judged(tmp_path, SITES[0].read_text(), *flags, code=0)
+    result = judged(tmp_path, SITES[0].read_text(), *flags, "--logs=logs", code=0)
     assert result["violations"] == [] and {fault["kind"] for fault in result["faults"]} == kinds
     checked = result["checked"]
-    assert checked["handovers"] > 20 and checked["writes"] > 80 and checked["unjudgedWrites"] == 0
+    assert checked["handovers"] > 20 and checked["writes"] > 80
+    # A reconcile that an outage fails three times records an Event. Every other write must be judged.
+    audit = (tmp_path / "logs" / "audit.log").read_text().split("\n")
+    assert checked["unjudgedWrites"] == sum("shoal-chaos:" in e and '"resource":"events"' in e for e in audit)
     assert result["stall"]["max"] > 3
     assert f"No violation in {len(result['faults'])} faults" in (tmp_path / "run.html").read_text()
 
