@@ -3,7 +3,8 @@
 import math
 
 import numpy as np
-from numpy.typing import NDArray
+
+from shoal.routing.load.refit import Array
 
 _LEAST = 0.02
 # Past this, a Service's shares are too unsteady for a plan to rely on, and its bursts should count as moves.
@@ -19,9 +20,7 @@ class Bursts:
         """One standard deviation, as a fraction of the zone's traffic."""
         self._sum = self._information = 0.0
 
-    def add(
-        self, off: NDArray[np.float64], covariance: NDArray[np.float64], by_zone: NDArray[np.float64]
-    ) -> None:
+    def add(self, off: Array, covariance: Array, by_zone: Array) -> None:
         """One step of Fisher scoring. The pods' CPU is `off` its forecast, and has slopes `by_zone`."""
         weighted = np.linalg.solve(covariance, by_zone).T
         spread = weighted @ by_zone

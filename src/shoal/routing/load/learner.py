@@ -276,8 +276,8 @@ class Learner:
             limit = max(limit, plan_hints(ceilings.problem_for(self._terms.problem, held)).outcome.worst)
         if estimator.shifted:
             self._shifted_from = held
-        rows = set(self._history.present.values())
-        over, lost, outgrown = judge(estimator, held, rows, self._size, limit, self._shifted_from == held)
+        rows, shifted = self._history.present.values(), self._shifted_from == held
+        over, lost, outgrown = judge(estimator, held, rows, loads, self._size, limit, shifted)
         if over:
             self._margin, self._since_retreat = min(self._margin + _MARGIN_STEP, _MOST_MARGIN), 0
         if over or outgrown:

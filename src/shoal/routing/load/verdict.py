@@ -8,7 +8,7 @@ from shoal.routing.load.history import Parts
 from shoal.topology.problem import ROUNDING
 
 if TYPE_CHECKING:
-    from shoal.routing.load.estimator import Estimator
+    from shoal.routing.load.estimator import Estimator, Figure
 
 # After a change in the demand, hints must be within the limit by this many standard deviations.
 _DOUBT = 2.0
@@ -26,10 +26,16 @@ class Verdict(NamedTuple):
 
 
 def judge(
-    estimator: "Estimator", held: Zones, rows: Collection[Parts], size: int, limit: float, shifted: bool
+    estimator: "Estimator",
+    held: Zones,
+    rows: Collection[Parts],
+    loads: "Collection[Figure]",
+    size: int,
+    limit: float,
+    shifted: bool,
 ) -> Verdict:
-    """`rows` are the hints of `size` endpoints. The demand may have `shifted` since `held` was measured."""
-    shares, loads = estimator.shares(), estimator.overloads(rows, size)
+    """`rows` are the hints of `size` endpoints, and `loads` their overloads. Demand may have `shifted` since `held`."""
+    shares = estimator.shares()
     outgrown = any(min(s - 2 * error, 1) > held[zone][1] + 0.03 for zone, (s, error) in shares.items())
     # Hints that are safe anywhere may be right at the limit, and an estimate then a little over it.
     if all(max(parts) * size <= 1 + limit + ROUNDING for parts in rows):
