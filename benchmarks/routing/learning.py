@@ -38,9 +38,10 @@ class Result(NamedTuple):
     to_any_mix: Move | None
 
 
-def simulate(seed: int, resting: int) -> Result:
-    service, excess, off_peak, first, early = any_service(seed), -1.0, 0.0, None, 0.0
-    for reading in range(1, 1 + (SETTLING_OFF_PEAK if service.learner.too_small else SETTLING)):
+def simulate(seed: int, resting: int, opted_in: bool) -> Result:
+    service = any_service(seed, off_peak=opted_in)
+    excess, off_peak, first, early = -1.0, 0.0, None, 0.0
+    for reading in range(1, 1 + (SETTLING_OFF_PEAK if opted_in and service.learner.too_small else SETTLING)):
         service.step()
         if service.learner.learned.is_off_peak:
             off_peak = max(off_peak, service.tide * (1 + service.overload) / (1 + SWING))
@@ -78,10 +79,13 @@ def main() -> None:
     parser.add_argument(
         "--resting", type=int, default=60, help="readings in which writes at rest are counted"
     )
+    parser.add_argument("--off-peak", action="store_true", help="small Services allow trials off-peak")
     flags = parser.parse_args()
     with ProcessPoolExecutor(flags.jobs) as pool:
         seeds = range(flags.seed, flags.seed + flags.services)
-        results = list(pool.map(partial(simulate, resting=flags.resting), seeds, chunksize=10))
+        results = list(
+            pool.map(partial(simulate, resting=flags.resting, opted_in=flags.off_peak), seeds, chunksize=10)
+        )
     raise SystemExit(0 if report(results, flags.resting) else 1)
 
 

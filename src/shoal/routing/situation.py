@@ -65,6 +65,8 @@ class Preferences:
     """One line for each annotation that could not be read, and is ignored."""
     assume_cores: bool | None = None
     """Whether callers are taken to be spread like the nodes' cores. None leaves it to the administrator."""
+    off_peak_trials: bool = False
+    """Whether trials may pass the limit in a quiet time. Only the owner knows that a peak of CPU is one of requests."""
 
 
 @dataclass(frozen=True)

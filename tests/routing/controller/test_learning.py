@@ -17,6 +17,7 @@ from shoal.kube.informer.informer import Informer
 from shoal.kube.informer.store import Store, decoded
 from shoal.kube.resources import SLICES
 from shoal.routing.controller.brief import BRIEF
+from shoal.routing.inputs.reading import TRIALS
 from shoal.routing.policy import LEARNED, annotations_of
 from shoal.sandbox.metrics_api import CPU, MetricsApi
 from tests.routing.controller.rig import ZONES, outcome, reached
@@ -79,7 +80,8 @@ def written(service):
 
 def test_routing_follows_the_load_and_never_overloads_on_a_guess(rig):
     even, lone, moving = (rig.service(rig.nodes_for(2, 2, 2)) for _ in range(3))
-    big, quiet, small = rig.service(rig.nodes_for(6, 6, 6)), rig.service([]), rig.service([])
+    big = rig.service(rig.nodes_for(6, 6, 6))
+    quiet, small = (rig.service([], {TRIALS: "off-peak"}) for _ in range(2))
     for service in (quiet, small):
         service.add(*rig.nodes_for(1, 1, 1), cpu="1")
     for service in (even, lone, moving, big, quiet, small):

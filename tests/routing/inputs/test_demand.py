@@ -13,6 +13,7 @@ from shoal.routing.inputs.reading import (
     ENABLED,
     MAX_OVERLOAD,
     PREFER,
+    TRIALS,
     clients_of,
     preferences_of,
     slice_of,
@@ -142,6 +143,7 @@ def test_annotations_are_read_as_people_write_them():
         *((MAX_OVERLOAD, text) for text in ("", "-1", "nan", "1e9", "10001", "9" * 5000)),
         *((CLIENTS, text) for text in ("", "/", "a=b&watch=1", "../x/app=web", "a in (", "a=b," * 1000)),
         (PREFER, "rack"),
+        (TRIALS, "always"),
     ],
     ids=lambda text: text[-20:],
 )

@@ -35,7 +35,7 @@ def skewed(rng):
     return {zone: amount / sum(amounts) for zone, amount in zip(ZONES, amounts, strict=True)}
 
 
-def any_service(seed, limit=LIMIT):
+def any_service(seed, limit=LIMIT, off_peak=False):
     """From 3 to 60 pods, small ones likelier. A fifth of the pods land in a zone at random."""
     rng = random.Random(seed)
     size = round(3 * 20 ** rng.random())
@@ -48,13 +48,15 @@ def any_service(seed, limit=LIMIT):
         idle=rng.uniform(0.05, 0.5),
         noise=rng.uniform(0.03, 0.1),
         limit=limit,
+        off_peak=off_peak,
     )
 
 
 class Simulated:
     """`busy` is the pods' mean CPU over their request, if they have one. `idle` is the fixed part of that CPU."""
 
-    def __init__(self, rng, counts, callers, *, busy=0.6, idle=0.3, noise=0.05, limit=LIMIT):
+    def __init__(self, rng, counts, callers, *, busy=0.6, idle=0.3, noise=0.05, limit=LIMIT, off_peak=False):
+        self.off_peak = off_peak
         self.rng, self.callers, self._usual_limit = rng, callers, limit
         self.busy, self.idle, self.noise = busy, idle, noise
         self.traffic, self._size, self.may_steer = 1.0, sum(counts), True
@@ -125,7 +127,8 @@ class Simulated:
 
     def _see(self):
         ready = [Endpoint(pod, g.place, True, g.zones, pod=pod) for pod, g in self.hints.items()]
-        self.learner.see(ready, Terms(self._problem(dict.fromkeys(ZONES, 1)), self.may_steer), self.now)
+        terms = Terms(self._problem(dict.fromkeys(ZONES, 1)), self.may_steer, off_peak_trials=self.off_peak)
+        self.learner.see(ready, terms, self.now)
 
     def _route(self, callers):
         """Each pod's requests, in even shares, and the share that stays in its zone. As kube-proxy does it."""

@@ -30,7 +30,7 @@ def far_from_busy():
 
 
 def test_services_of_all_sorts_settle_within_the_limit_near_the_best_plan_and_rest():
-    services = [any_service(seed) for seed in range(16)]
+    services = [any_service(seed, off_peak=True) for seed in range(16)]
     for service in services:
         service.run(3 * TIDE if service.learner.too_small else 225)
     assert all(service.overload <= LIMIT + TINY for service in services)

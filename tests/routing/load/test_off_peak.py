@@ -9,7 +9,9 @@ from tests.routing.load.test_learner import EVEN, ONLY_A, TINY, settled
 
 
 def after_a_peak(counts=(1, 1, 1), callers=EVEN, peak=2.0, lasting=25, **options):
-    service = Simulated(random.Random(0), counts, callers, **({"busy": 0.3, "idle": 0.1} | options))
+    service = Simulated(
+        random.Random(0), counts, callers, **({"busy": 0.3, "idle": 0.1, "off_peak": True} | options)
+    )
     steady(service, 1, 20)
     steady(service, peak, lasting)
     assert service.writes == 0
@@ -35,7 +37,7 @@ def in_a_trial(**options):
 
 @pytest.mark.parametrize("counts", [(1, 1, 1), (2, 1, 1), (2, 2, 1)], ids=sum)
 def test_a_trial_never_gives_a_pod_more_than_the_limit_would_at_the_peak(counts):
-    service, loads = Simulated(random.Random(0), counts, ONLY_A, busy=0.4, idle=0.1), []
+    service, loads = Simulated(random.Random(0), counts, ONLY_A, busy=0.4, idle=0.1, off_peak=True), []
     for _ in range(2 * TIDE):
         service.step()
         loads += [service.tide * (1 + service.overload)] * service.learner.learned.is_off_peak
@@ -76,8 +78,16 @@ def test_no_trial_runs_that_the_pods_are_not_known_to_bear(options):
     assert service.writes == 0
 
 
+@pytest.mark.parametrize("work", [1, 8])
+def test_by_default_a_long_job_in_every_pod_brings_no_trial_and_no_higher_limit(work):
+    service = Simulated(random.Random(0), (1, 1, 1), ONLY_A, busy=0.05, idle=0.1)
+    for service.background in (0, work, 0, 0):
+        assert max(steady(service, 1, 40)) <= TINY
+    assert service.writes == 0
+
+
 def test_a_warm_up_is_no_peak():
-    service = Simulated(random.Random(0), (1, 1, 1), ONLY_A, busy=0.3, idle=0.1)
+    service = Simulated(random.Random(0), (1, 1, 1), ONLY_A, busy=0.3, idle=0.1, off_peak=True)
     steady(service, 2, 40)
     steady(service, 1, 40)
     assert service.writes == 0
@@ -133,14 +143,14 @@ def test_a_pod_that_keeps_failing_its_probe_brings_the_trials_to_an_end():
     assert max(overloads[-200:]) <= TINY
 
 
-@pytest.mark.parametrize("change", ["silent", "may_steer", "fewer", "more"])
+@pytest.mark.parametrize("change", ["silent", "may_steer", "off_peak", "fewer", "more"])
 def test_a_trials_limit_ends_with_what_it_rests_on(change):
     service = in_a_trial()
     if change == "silent":
         service.silent = True
         service.run(8)
-    elif change == "may_steer":
-        service.may_steer = False
+    elif change in ("may_steer", "off_peak"):
+        setattr(service, change, False)
     elif change == "fewer":
         del service._pods["pod-3"], service.hints["pod-3"]
     else:
@@ -159,7 +169,7 @@ def test_another_replica_carries_on_a_trial():
 
 
 def test_background_work_that_passed_for_a_peak_costs_one_short_trial_and_raises_no_limit():
-    service, overloads = Simulated(random.Random(0), (1, 1, 1), ONLY_A, busy=0.03, idle=1), []
+    service, overloads = Simulated(random.Random(0), (1, 1, 1), ONLY_A, busy=0.03, idle=1, off_peak=True), []
     for _ in range(3):
         for service.background in (0, 8, 8, 0, 0, 0):
             overloads += steady(service, 1, 20)

@@ -176,7 +176,7 @@ class ClusterInputs:
         # Slices are hinted one by one, and would not agree on the way round a broken pair.
         steers = self.steers and not self.data_plane.ignores_hints and not (many and problem.costs.broken)
         raisable = situation.preferences.limit is None and limit.value >= self.settings.limit
-        return Terms(problem, steers, may_raise=raisable and not limit.hpas)
+        return Terms(problem, steers, raisable and not limit.hpas, situation.preferences.off_peak_trials)
 
     def reconsider(
         self, key: Key, known: KnownService, previous_limit: float | None = None

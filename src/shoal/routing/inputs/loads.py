@@ -116,6 +116,8 @@ class Loads:
                 if learner.too_small
                 else note
             )
+        elif learner.too_small and not situation.preferences.off_peak_trials:
+            note = "Demand is unknown: with so few endpoints, even a trial could pass the limit."
         elif learner.too_small:
             note = "Demand is unknown: with so few endpoints, a trial must wait until they are well below their peak."
         else:

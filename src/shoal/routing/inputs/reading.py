@@ -21,6 +21,7 @@ PREFER = "routing.shoal.dev/prefer"
 MAX_OVERLOAD = "routing.shoal.dev/max-overload"
 CLIENTS = "routing.shoal.dev/clients"
 DEMAND = "routing.shoal.dev/demand"
+TRIALS = "routing.shoal.dev/trials"
 
 MAX_SELECTOR_LENGTH = 1024
 _PERCENT = re.compile(r"([0-9]{1,9}(?:\.[0-9]{0,9})?)\s*%?")
@@ -100,7 +101,11 @@ def preferences_of(service: Mapping[str, Any]) -> Preferences:
     if DEMAND in annotations and cores is None:
         errors.append(f'{DEMAND} is ignored: write "measured" or "cores", not {_shown(demand)}')
 
-    return Preferences(enabled != "true", prefer == "node", limit, clients, tuple(errors), cores)
+    off_peak = annotations.get(TRIALS, "").strip().lower() == "off-peak"
+    if TRIALS in annotations and not off_peak:
+        errors.append(f'{TRIALS} is ignored: write "off-peak", not {_shown(annotations[TRIALS])}')
+
+    return Preferences(enabled != "true", prefer == "node", limit, clients, tuple(errors), cores, off_peak)
 
 
 def parse_limit(text: str) -> float:

@@ -53,6 +53,11 @@ class Terms:
     """Whether hints would be applied and followed."""
     may_raise: bool = True
     """Whether pods that have borne more load may get a higher limit."""
+    off_peak_trials: bool = False
+
+    @property
+    def may_try_off_peak(self) -> bool:
+        return self.may_steer and self.may_raise and self.off_peak_trials
 
 
 class Learner:
@@ -119,7 +124,7 @@ class Learner:
             self.learned = changed(self.learned, tried=False)
         learned = self.learned
         if learned.phase is not None:
-            needed = off_peak.needed(self._size) if self.too_small and terms.may_raise else None
+            needed = off_peak.needed(self._size) if self.too_small and terms.may_try_off_peak else None
             if not terms.may_steer or learned.limit != needed or (self.too_small and not needed):
                 self._stop_trials()
                 if learned.is_off_peak:  # The trial may have made an endpoint unready.
@@ -217,8 +222,7 @@ class Learner:
         learned = self.learned
         # A small Service has no hints until its trials, so its pods' costs can be learned as a quiet time nears.
         waiting = self.too_small and not learned.zones and learned.limit is None
-        allowed = self._terms.may_steer and self._terms.may_raise
-        if waiting and not (allowed and self._is_quiet() and self._could_gain()):
+        if waiting and not (self._terms.may_try_off_peak and self._is_quiet() and self._could_gain()):
             self._used, self.overload = now, None
             return
         if not self._estimator:
